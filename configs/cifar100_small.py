@@ -1,0 +1,17 @@
+"""CIFAR-100 in 10 tasks, with a small network, a short budget and no augmentation.
+
+python experiments/main.py --config=configs/cifar100_small.py
+"""
+
+from ml_collections import ConfigDict
+
+from drsjax.config import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.data.name = "cifar100"
+    config.data.num_tasks = 10
+    config.model.encoder = "small_cnn"
+    config.train.epochs = 10
+    return config

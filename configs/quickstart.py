@@ -1,0 +1,18 @@
+"""Three learners on a shipped sample of Fashion-MNIST, in 5 tasks of 2 classes. Needs no download.
+
+python experiments/main.py --config=configs/quickstart.py
+"""
+
+from ml_collections import ConfigDict
+
+from drsjax.config import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.methods = ("finetune", "drs_paper", "drs_kfac")
+    config.data.name = "fashion_mnist_sample"
+    config.data.num_tasks = 5
+    config.model.encoder = "small_cnn"
+    config.train.epochs = 5
+    return config

@@ -1,0 +1,81 @@
+"""The `drsjax` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from drsjax import config, experiment
+from drsjax.errors import UserError
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(message)
+
+
+def _parser() -> argparse.ArgumentParser:
+    settings = (
+        f"  --config.{section}.{key}={default}\n      {text}"
+        for section, rows in config.reference().items()
+        for key, default, text in rows
+    )
+    parser = _Parser(prog="drsjax", description="Continual learning by Douglas-Rachford splitting.")
+    run = parser.add_subparsers(dest="command", required=True).add_parser(
+        "run",
+        help="train and evaluate methods on a benchmark",
+        allow_abbrev=False,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        epilog="\n".join(
+            ["settings, with their values before a config file changes them:"]
+            + ["  --config.seeds='(0,1,2)'", *settings]
+        ),
+    )
+    run.add_argument(
+        "--config",
+        required=True,
+        metavar="FILE[:METHOD,...]",
+        help=f"a file, or one of {', '.join(config.shipped())}. "
+        f"Methods: {', '.join(config.METHODS)}",
+    )
+    run.add_argument("--workdir", help="where results go (default: runs/NAME-HASH)")
+    return parser
+
+
+def _overrides(arguments: Sequence[str]) -> dict[str, str]:
+    """Reads `--config.key=value`, `--config.key value`, `--config.flag` and `--noconfig.flag`."""
+    found, rest = {}, list(arguments)
+    while rest:
+        flag, equals, value = rest.pop(0).partition("=")
+        prefix, _, key = flag.partition(".")
+        if prefix == "--noconfig" and not equals:
+            value = "false"
+        elif prefix != "--config":
+            raise UserError(f"unknown argument {flag}; settings are given as --config.KEY=VALUE")
+        elif not equals:
+            value = rest.pop(0) if rest and not rest[0].startswith("--") else "true"
+        found[key] = value
+    return found
+
+
+def _run(arguments: Sequence[str] | None) -> None:
+    options, rest = _parser().parse_known_args(arguments)
+    name, values = config.resolve(options.config, _overrides(rest))
+    root = Path(options.workdir or config.default_workdir(name, values)).expanduser()
+    for method, results in experiment.run(config.to_experiment(values), root).items():
+        if len(results["failed"]) == len(results["seeds"]):
+            raise UserError(f"every seed of {method} diverged; try a lower train.learning_rate")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs the command, and gives its exit status."""
+    try:
+        _run(arguments)
+    except (UserError, OSError) as error:
+        print("drsjax: error:", *str(error).split(), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("drsjax: interrupted; the same command resumes", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,134 @@
+"""From a config file and its flags to an `Experiment`. Only this layer sees a `ConfigDict`."""
+
+import ast
+import dataclasses
+import difflib
+import hashlib
+import runpy
+from collections.abc import Iterable, Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from drsjax.errors import UserError, naming
+from drsjax.experiment import Experiment
+from drsjax.methods import METHODS
+from drsjax.settings import DataSettings, ModelSettings, RunSettings, Section, TrainSettings
+from drsjax.workdir import flatten
+
+_SHARED: dict[str, Any] = {
+    "data": DataSettings,
+    "model": ModelSettings,
+    "train": TrainSettings,
+    "run": RunSettings,
+}
+SECTIONS: dict[str, type[Section]] = _SHARED | {k: v.Settings for k, v in METHODS.items()}
+
+
+def default_config() -> ConfigDict:
+    """Every setting at its default, locked against new keys. A config file starts from this."""
+    sections = {name: dataclasses.asdict(section()) for name, section in SECTIONS.items()}
+    return ConfigDict({"methods": ("drs_kfac", "drs_paper"), "seeds": (0, 1, 2), **sections}).lock()
+
+
+def defaults() -> dict[str, Any]:
+    """The default of each dotted key."""
+    return flatten(default_config().to_dict())
+
+
+def _unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
+    known = list(known)
+    close = [key for key in known if key.endswith(f".{name.rpartition('.')[2]}")]
+    close = close or difflib.get_close_matches(name, known, n=1)
+    hint = f"did you mean {' or '.join(close)}?" if close else "see `drsjax run --help`"
+    if kind != "setting":
+        hint = f"choose from {', '.join(known)}"
+    return UserError(f"unknown {kind} {name!r}; {hint}")
+
+
+def shipped() -> dict[str, Path]:
+    folder = Path(str(resources.files("drsjax.configs")))
+    return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
+
+
+def _find(name: str) -> Path:
+    path = Path(name).expanduser()
+    if path.is_file():
+        return path
+    if path.parent in (Path("configs"), Path()) and path.stem in shipped():
+        return shipped()[path.stem]
+    raise UserError(f"no config file {name}; the shipped configs are {', '.join(shipped())}")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return flatten(runpy.run_path(str(path))["get_config"]().to_dict())
+    except Exception as error:  # The file is the user's own program.
+        raise UserError(f"{path}: {type(error).__name__}: {error}") from error
+
+
+def _parse(text: str, default: Any) -> Any:
+    """A flag's value. What does not parse stays text, for its setting to refuse."""
+    if isinstance(default, str):
+        return text
+    if isinstance(default, bool):
+        return {"true": True, "1": True, "false": False, "0": False}.get(text.lower(), text)
+    if isinstance(default, tuple):
+        items = (item.strip(" '\"") for item in text.strip("()[] ").split(","))
+        return tuple(_parse(item, default[0]) for item in items if item)
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def resolve(spec: str, overrides: Mapping[str, str]) -> tuple[str, dict[str, Any]]:
+    """The config's name and every dotted key's value, for `FILE[:METHOD,...]` and flag texts."""
+    name, colon, methods = spec.rpartition(":")
+    if not colon or methods.endswith(".py"):
+        name, methods = spec, ""
+    path, known = _find(name), defaults()
+    values = known | _read(path)
+    for key in (*values, *overrides):
+        if key not in known:
+            raise _unknown("setting", key, known)
+    texts = {**overrides, "methods": methods} if methods else overrides
+    return path.stem, values | {key: _parse(text, known[key]) for key, text in texts.items()}
+
+
+def to_experiment(values: Mapping[str, Any]) -> Experiment:
+    """Checks every section, also those of methods that will not run."""
+    sections: dict[str, Any] = {}
+    for name, section in SECTIONS.items():
+        with naming(name, "."):
+            keys = (field.name for field in dataclasses.fields(section))
+            sections[name] = section(**{key: values[f"{name}.{key}"] for key in keys})
+    for method in values["methods"] or [""]:
+        if method not in METHODS:
+            raise _unknown("method", method, METHODS)
+    methods = {method: sections[method] for method in values["methods"]}
+    return Experiment(methods, tuple(values["seeds"]), **{name: sections[name] for name in _SHARED})
+
+
+def default_workdir(name: str, values: Mapping[str, Any]) -> Path:
+    """`runs/NAME-HASH`: the same for the same settings, whichever methods run."""
+    known = defaults()
+    changed = {
+        key: value
+        for key, value in sorted(values.items())
+        if value != known[key] and key.partition(".")[0] not in ("methods", "run")
+    }
+    return Path("runs", f"{name}-{hashlib.sha256(repr(changed).encode()).hexdigest()[:8]}")
+
+
+def reference() -> dict[str, list[tuple[str, str, str]]]:
+    """For each section, its keys with their defaults and descriptions."""
+    rows: dict[str, list[tuple[str, str, str]]] = {name: [] for name in SECTIONS}
+    for name, section in SECTIONS.items():
+        for field in dataclasses.fields(section):
+            rule = field.metadata["rule"].text
+            text = field.metadata["description"] + (f" Must be {rule}." if rule else "")
+            rows[name].append((field.name, repr(field.default), text))
+    return rows

@@ -1,0 +1,140 @@
+"""The Fisher information of a model: Kronecker factors for linear layers, a diagonal for the rest.
+
+A layer is one matrix W, shaped (in + 1, out): its bias is the last row, and a convolution is a
+dense layer over patches. Its Fisher is approximated by A ⊗ G, where A is the second moment of its
+inputs and G that of the score's gradient in its outputs (Martens and Grosse 2015).
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from drsjax import kronecker, prox
+
+PyTree = Any
+Path = tuple[str, ...]
+Probe = Callable[[PyTree, Array, dict[Path, Array]], tuple[Any, dict[Path, Array]]]
+
+
+class Fisher(NamedTuple):
+    """Curvature by parameter name.
+
+    Attributes:
+        layers: A pair (A, G) for each layer.
+        others: The diagonal for each parameter outside those layers.
+    """
+
+    layers: dict[str, Any]
+    others: dict[str, Array]
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def split(params: PyTree, layers: PyTree) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The matrix W of each layer named in `layers`, and every other parameter, by name."""
+    others = {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(params)}
+    matrices = {}
+    for name in layers:
+        kernel, bias = others.pop(f"{name}.kernel"), others.pop(f"{name}.bias")
+        matrices[name] = jnp.concatenate([kernel.reshape(-1, len(bias)), bias[None]])
+    return matrices, others
+
+
+def join(params: PyTree, matrices: dict[str, Array], others: dict[str, Array]) -> PyTree:
+    """Undoes `split`. Whatever is not named keeps its value in `params`."""
+    leaves = dict(others)
+    for name, matrix in matrices.items():
+        leaves[f"{name}.kernel"], leaves[f"{name}.bias"] = matrix[:-1], matrix[-1]
+    return jax.tree.map_with_path(
+        lambda path, leaf: leaves.get(_name(path), leaf).reshape(leaf.shape), params
+    )
+
+
+def batch_sums(
+    probe: Probe,
+    score: Callable[[Any, Array], Array],
+    params: PyTree,
+    inputs: Array,
+    weights: Array,
+    key: Array,
+) -> Fisher:
+    """Weighted sums over a batch of A, G and the diagonal. A averages positions; G adds them.
+
+    Args:
+        probe: The model's `probe`.
+        score: `score(output, key)`, for a batch of one: a random scalar whose gradient has the
+            Fisher as its second moment, such as the log-likelihood of a sampled label.
+        params: Where the Fisher is taken.
+        inputs: The batch.
+        weights: One for each example; 1 / N over a whole dataset gives its Fisher.
+        key: Randomness for `score`.
+    """
+    shapes = jax.eval_shape(probe, params, inputs[:1], {})[1]
+    matrices, others = split(params, [".".join(path) for path in shapes])
+    offsets = {
+        path: jnp.zeros((*shape.shape[:-1], matrices[".".join(path)].shape[1]))
+        for path, shape in shapes.items()
+    }
+
+    def probed_score(offsets: Any, others: Any, example: Array, key: Array) -> tuple[Array, Any]:
+        output, layer_inputs = probe(join(params, {}, others), example[None], offsets)
+        return score(output, key), layer_inputs
+
+    per_example = jax.vmap(jax.grad(probed_score, (0, 1), has_aux=True), (None, None, 0, 0))
+    keys = jax.random.split(key, len(inputs))
+    (output_grads, other_grads), layer_inputs = per_example(offsets, others, inputs, keys)
+
+    def moment(values: Array) -> Array:
+        rows = values.reshape(len(values), -1, values.shape[-1]) * jnp.sqrt(weights)[:, None, None]
+        rows = rows.reshape(-1, rows.shape[-1])
+        return jax.lax.optimization_barrier(rows.T) @ rows
+
+    layers = {}
+    for path, x in layer_inputs.items():
+        x = jnp.concatenate([x, jnp.ones_like(x[..., :1])], axis=-1)
+        layers[".".join(path)] = moment(x) / x[0, ..., 0].size, moment(output_grads[path])
+    return Fisher(layers, {k: jnp.tensordot(weights, g**2, 1) for k, g in other_grads.items()})
+
+
+def add_task(total: Fisher, task: Fisher) -> Fisher:
+    """Adds a task's Fisher to the running sums (Σ trG_t A_t, Σ trA_t G_t) and Σ diagonal_t."""
+    layers = {
+        name: (total.layers[name][0] + jnp.trace(g) * a, total.layers[name][1] + jnp.trace(a) * g)
+        for name, (a, g) in task.layers.items()
+    }
+    return Fisher(layers, jax.tree.map(jnp.add, total.others, task.others))
+
+
+def merge(total: Fisher, rank: int | None = None) -> Fisher:
+    """One pair of eigendecomposed factors for all the tasks in `total`.
+
+        Σ A_t ⊗ G_t ≈ (Σ trG_t A_t) ⊗ (Σ trA_t G_t) / Σ (trA_t trG_t)
+
+    This keeps both partial traces of the sum, and is exact when the tasks share either factor.
+    """
+
+    def factors(a: Array, g: Array) -> tuple[kronecker.Factor, kronecker.Factor]:
+        scale = jnp.where(jnp.trace(a) > 0, jnp.trace(a), 1)
+        return kronecker.factorize(a / scale, rank), kronecker.factorize(g, rank)
+
+    return Fisher({name: factors(*pair) for name, pair in total.layers.items()}, total.others)
+
+
+def fisher_prox(
+    v: PyTree, step_size: ArrayLike, *, fisher: Fisher, weight: ArrayLike, center: PyTree
+) -> PyTree:
+    """The prox of g(x) = weight (x - center)ᵀ F (x - center) / 2, for a merged Fisher."""
+    matrices, others = split(v, fisher.layers)
+    matrix_centers, other_centers = split(center, fisher.layers)
+    scaled = step_size * weight
+    return join(
+        v,
+        prox.kronecker_quadratic(matrices, scaled, factors=fisher.layers, center=matrix_centers),
+        prox.quadratic(others, scaled, weight=fisher.others, center=other_centers),
+    )

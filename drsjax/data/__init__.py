@@ -1,0 +1,7 @@
+"""From sources to arrays (`load`), and from arrays to each seed's tasks (`deal`)."""
+
+from drsjax.data.dataset import Dataset, from_arrays
+from drsjax.data.sources import describe, load
+from drsjax.data.stream import Stream, deal
+
+__all__ = ["Dataset", "Stream", "deal", "describe", "from_arrays", "load"]

@@ -1,0 +1,78 @@
+"""An experiment: some methods on the same data, model, budget and seeds, in one workdir."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from drsjax import data, models, report, results, training, workdir
+from drsjax.driver import Driver
+from drsjax.errors import UserError
+from drsjax.methods import METHODS
+from drsjax.methods.base import Context, MethodSettings
+from drsjax.settings import DataSettings, ModelSettings, RunSettings, TrainSettings
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """The checked form of a config. `methods` maps each method to run to its settings."""
+
+    methods: Mapping[str, MethodSettings]
+    seeds: tuple[int, ...] = (0, 1, 2)
+    data: DataSettings = field(default_factory=DataSettings)
+    model: ModelSettings = field(default_factory=ModelSettings)
+    train: TrainSettings = field(default_factory=TrainSettings)
+    run: RunSettings = field(default_factory=RunSettings)
+
+    def __post_init__(self) -> None:
+        valid = all(type(seed) is int and 0 <= seed < 2**32 for seed in self.seeds)
+        if not self.seeds or not valid or len(set(self.seeds)) < len(self.seeds):
+            raise UserError(f"seeds must be different whole numbers, 0 or more, not {self.seeds}")
+
+    def config(self, method: str) -> dict[str, Any]:
+        """Every setting that `method`'s results depend on."""
+        shared = {"data": self.data, "model": self.model, "train": self.train}
+        sections = {**shared, method: self.methods[method]}
+        return {
+            "seeds": list(self.seeds),
+            **{k: dataclasses.asdict(v) for k, v in sections.items()},
+        }
+
+
+def run(experiment: Experiment, root: Path) -> dict[str, results.Results]:
+    """Runs or resumes each method in the workdir `root`, and prints the table of all it holds."""
+    settings = experiment.data
+    dataset = data.load(settings)
+    streams = [
+        data.deal(dataset, settings.num_tasks, settings.validation_fraction, seed)
+        for seed in experiment.seeds
+    ]
+    model = models.build(experiment.model, dataset.x_train.shape[1:], len(streams[0].classes[0]))
+    context = Context(model, settings.num_tasks, experiment.train.learning_rate)
+    seen = data.describe(dataset, settings.name)
+    runs = {name: {"config": experiment.config(name), "data": seen} for name in experiment.methods}
+
+    def train(name: str, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        workdir.write_json(folder / "run.json", runs[name])
+        method = METHODS[name].build(context, experiment.methods[name])
+        driver = Driver(method, dataset, streams, experiment.train, experiment.run.seeds_at_once)
+        progress = training.train(driver, folder, experiment.run.checkpoint_seconds)
+        found = results.collect(name, runs[name], driver, progress, dataset.class_names)
+        workdir.write_bytes(folder / "accuracy.png", report.accuracy_picture(found))
+        workdir.write_json(folder / "timing.json", {"seconds": round(progress.seconds, 1)})
+        workdir.write_json(folder / "results.json", found)  # last: it marks the method finished
+
+    with workdir.claim(root, runs):
+        print(f"{report.header(list(runs), seen, streams)}\nWorkdir   {root}\n", flush=True)
+        for name in runs:
+            if (root / name / "results.json").exists():
+                print(f"{name} is already finished.", flush=True)
+            else:
+                train(name, root / name)
+        finished = results.read_all(root)
+        summary = results.summarise({name: finished[name] for name in (*runs, *finished)})
+        workdir.write_json(root / "summary.json", {"methods": dict(sorted(summary.items()))})
+    print(f"\n{report.table(summary)}", flush=True)
+    return {name: finished[name] for name in runs}

@@ -1,0 +1,142 @@
+"""The interface between a method and the driver, and the parts that methods share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from drsjax import prox
+from drsjax.batch import Batch
+from drsjax.models import Model, Params, head_logits
+from drsjax.settings import POSITIVE, Section, one_of, setting
+
+PyTree = Any
+SumOverTask = Callable[[Callable[[Batch], PyTree]], PyTree]
+
+# For a method without an inner loop, a block only sets how often the driver logs.
+PLAIN_BLOCK_SIZE = 10
+
+
+class Task(NamedTuple):
+    """The task at hand. All three are traced: its position, training-set size and key."""
+
+    id: Array
+    size: Array
+    key: Array
+
+
+class Info(NamedTuple):
+    """What a step reports: means over its block, and |x - y| (NaN without splitting)."""
+
+    loss: Array
+    gradient_norm: Array
+    residual: Array
+
+
+class Method(NamedTuple):
+    """A learner, as pure functions of one seed. Its state keeps its shapes from task to task.
+
+    Attributes:
+        init: `init(key)` gives the state.
+        begin_task: `begin_task(state, task)` gives the state.
+        step: `step(state, task, block)` takes `block_size` batches, and gives the state and `Info`.
+        end_task: `end_task(state, task, sum_over_task)` gives the state. `sum_over_task(function)`
+            adds `function(batch)` over the task's training set, once and unaugmented.
+        predict: `predict(state, task_id, images)` gives logits.
+        block_size: The gradient evaluations in a step.
+        joint: Whether it trains on all the tasks at once.
+    """
+
+    init: Callable[[Array], PyTree]
+    begin_task: Callable[[PyTree, Task], PyTree]
+    step: Callable[[PyTree, Task, Batch], tuple[PyTree, Info]]
+    end_task: Callable[[PyTree, Task, SumOverTask], PyTree]
+    predict: Callable[[PyTree, Array, Array], Array]
+    block_size: int = PLAIN_BLOCK_SIZE
+    joint: bool = False
+
+
+class Context(NamedTuple):
+    """What a method is built for."""
+
+    model: Model
+    num_tasks: int
+    learning_rate: float
+
+
+@dataclass(frozen=True)
+class MethodSettings(Section):
+    rate_factor: float = setting(1.0, "Multiplies `train.learning_rate`.", POSITIVE)
+    schedule: str = setting("cosine", "The rate within each task.", one_of("cosine", "constant"))
+
+
+def unless_padding(inner: optax.GradientTransformation) -> optax.GradientTransformationExtraArgs:
+    """Makes an optimiser ignore the batches that only pad a block."""
+    update_inner = optax.with_extra_args_support(inner).update
+
+    def update(grads: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
+        stepped = update_inner(grads, state, params, **extra)
+        skipped = optax.tree.zeros_like(grads), state
+        return optax.tree.where(extra["batch"].progress >= 0, stepped, skipped)
+
+    return optax.GradientTransformationExtraArgs(inner.init, update)
+
+
+def adam(context: Context, settings: MethodSettings) -> optax.GradientTransformationExtraArgs:
+    """Adam, with a schedule that reads each batch's progress through its task."""
+    inner = optax.adam(context.learning_rate * settings.rate_factor)
+
+    def update(grads: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
+        updates, state = inner.update(grads, state, params)
+        if settings.schedule == "cosine":
+            updates = optax.tree.scale((1 + jnp.cos(jnp.pi * extra["batch"].progress)) / 2, updates)
+        return updates, state
+
+    return unless_padding(optax.GradientTransformationExtraArgs(inner.init, update))
+
+
+def mask_logits(logits: Array, batch: Batch) -> Array:
+    """Rules out the outputs that a task with fewer classes does not use."""
+    return jnp.where(batch.class_mask, logits, -1e30)
+
+
+def cross_entropy(logits: Array, batch: Batch) -> Array:
+    """The mean negative log-likelihood of a training batch."""
+    targets = jax.nn.one_hot(batch.labels, logits.shape[-1])
+    return optax.softmax_cross_entropy(mask_logits(logits, batch), targets).mean()
+
+
+def task_loss(model: Model) -> Callable[[Params, Batch], Array]:
+    """f, as a mean over a batch, for parameters that include the current head."""
+
+    def loss(params: Params, batch: Batch) -> Array:
+        hidden = model.apply(params, batch.images, batch.key).hidden
+        return cross_entropy(head_logits(params["head"], hidden), batch)
+
+    return loss
+
+
+def summarise(result: prox.InexactResult, block: Batch, residual: Array | float = jnp.nan) -> Info:
+    """The `Info` of a block, over the batches that are not padding."""
+    real = block.progress >= 0
+    loss, norm = (
+        jnp.where(real, values, 0).sum() / jnp.maximum(real.sum(), 1)
+        for values in (result.losses, result.gradient_norms)
+    )
+    return Info(loss, norm, jnp.asarray(residual, jnp.float32))
+
+
+def take(stack: PyTree, index: Array) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf[index], stack)
+
+
+def put(stack: PyTree, index: Array, item: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf, new: leaf.at[index].set(new), stack, item)
+
+
+def zeros_stack(item: PyTree, size: int) -> PyTree:
+    return jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), item)

@@ -1,0 +1,70 @@
+"""`drs_kfac`: DRS with the exact prox of a Kronecker-factored Fisher penalty.
+
+This is our extension, not the paper's method. It builds on K-FAC (Martens and Grosse 2015) and the
+online Kronecker Laplace approximation (Ritter, Botev and Barber 2018).
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+from jax import Array
+from jax.typing import ArrayLike
+
+from drsjax import curvature, prox, splitting
+from drsjax.batch import Batch
+from drsjax.methods import base, fisher, learner
+from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
+from drsjax.methods.learner import State
+from drsjax.models import Params
+from drsjax.settings import POSITIVE, RELAXATION, setting
+
+
+@dataclass(frozen=True)
+class Settings(fisher.FisherSettings):
+    step_size: float = setting(1.0, "gamma, the prox parameter.", POSITIVE)
+    relaxation: float = setting(1.0, "The share of y - x added to u.", RELAXATION)
+    inner_steps: int = setting(10, "K, the updates in prox_f.", POSITIVE)
+
+
+def build(context: Context, settings: Settings) -> Method:
+    model, optimizer = context.model, base.adam(context, settings)
+
+    def init(key: Array) -> State:
+        state = learner.init(context, optimizer, key)
+        return state._replace(memory=fisher.empty(model, settings, state.params), u=state.params)
+
+    def step(state: State, _: Task, block: Batch) -> tuple[State, Info]:
+        # Continuing from x makes the fixed points stationary for f + g at any K.
+        fit = prox.inexact(
+            state.u,
+            settings.step_size,
+            loss_fn=base.task_loss(model),
+            optimizer=optimizer,
+            batches=block,
+            start=state.params,
+            optimizer_state=state.optimizer_state,
+        )
+
+        def prox_g(v: Params, step_size: ArrayLike) -> Params:
+            shared = curvature.fisher_prox(
+                learner.shared(v),
+                step_size,
+                fisher=state.memory.merged,
+                weight=settings.stability * settings.alpha,
+                center=state.memory.anchor,
+            )
+            return {**v, **shared}
+
+        new = splitting.advance(
+            fit.x, state.u, prox_g, step_size=settings.step_size, relaxation=settings.relaxation
+        )
+        state = state._replace(params=new.x, u=new.u, optimizer_state=fit.optimizer_state)
+        return state, base.summarise(fit, block, new.residual)
+
+    def end_task(state: State, task: Task, sum_over_task: SumOverTask) -> State:
+        memory = fisher.remember(model, settings, state.memory, state.params, task, sum_over_task)
+        return learner.keep_head(state, task)._replace(memory=memory)
+
+    begin_task = partial(learner.begin_task, model, optimizer)
+    predict = partial(learner.predict, model)
+    return Method(init, begin_task, step, end_task, predict, settings.inner_steps)

@@ -1,0 +1,101 @@
+"""Our stability term: g = stability alpha dᵀ F d / 2, where d is the change since the last task.
+
+To second order this is the Rényi divergence between the new and the old model on the earlier
+tasks' inputs, with F their Fisher information.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from drsjax import curvature, divergence
+from drsjax.batch import Batch
+from drsjax.methods import latent, learner
+from drsjax.methods.base import MethodSettings, SumOverTask, Task
+from drsjax.models import Model, Output, Params, head_logits
+from drsjax.settings import NON_NEGATIVE, POSITIVE, one_of, setting
+
+
+@dataclass(frozen=True)
+class FisherSettings(MethodSettings):
+    stability: float = setting(5.0, "lambda, the weight of g.", NON_NEGATIVE)
+    alpha: float = setting(2.0, "The order of the divergence; it only rescales lambda.", POSITIVE)
+    fisher: str = setting(
+        "output",
+        "The Fisher of the predictions, or of the paper's weighted latent divergence.",
+        one_of("output", "latent"),
+    )
+    temperature: float = setting(2.0, "Divides the logits in the output Fisher.", POSITIVE)
+    rank: int = setting(0, "Eigenvectors kept per factor; 0 keeps all.", NON_NEGATIVE)
+
+
+class Memory(NamedTuple):
+    """The last task's weights, the running sums of all tasks' Fishers, and their merged form."""
+
+    anchor: Params
+    total: curvature.Fisher
+    merged: curvature.Fisher
+
+
+def output_score(
+    head: Params, class_mask: Array, temperature: float, output: Output, key: Array
+) -> Array:
+    """The log-probability of a label drawn from the model at `temperature`."""
+    logits = jnp.where(class_mask, head_logits(head, output.hidden)[0] / temperature, -1e30)
+    label = jax.random.categorical(key, logits)
+    return jnp.vdot(jax.nn.one_hot(label, len(logits)), jax.nn.log_softmax(logits))
+
+
+def latent_score(weights: Array, output: Output, key: Array) -> Array:
+    """A score whose Fisher is sum_i w_i (d mean_i^2 / var_i + 2 d log_std_i^2)."""
+    mean, log_std = output.mean[0], output.log_std[0]
+    noise = jax.random.rademacher(key, (2, len(mean)), mean.dtype)
+    scaled_mean = mean * jax.lax.stop_gradient(jnp.exp(-log_std))
+    return jnp.vdot(jnp.sqrt(weights), noise[0] * scaled_mean + noise[1] * 2**0.5 * log_std)
+
+
+def empty(model: Model, settings: FisherSettings, params: Params) -> Memory:
+    """The memory before any task: g = 0."""
+    anchor = learner.shared(params)
+
+    def shapes() -> tuple[curvature.Fisher, curvature.Fisher]:
+        images, key = jnp.zeros((1, *model.image_shape)), jax.random.key(0)
+        total = curvature.batch_sums(
+            model.probe, lambda output, _: output.hidden.sum(), anchor, images, jnp.ones(1), key
+        )
+        return total, curvature.merge(total, settings.rank or None)
+
+    return Memory(anchor, *optax.tree.zeros_like(jax.eval_shape(shapes)))
+
+
+def remember(
+    model: Model,
+    settings: FisherSettings,
+    memory: Memory,
+    params: Params,
+    task: Task,
+    sum_over_task: SumOverTask,
+) -> Memory:
+    """Adds the finished task's Fisher, from one pass over its examples, and moves the anchor."""
+    anchor = learner.shared(params)
+    if settings.fisher == "latent":
+        posterior = latent.task_aggregate("product", model, params, task, sum_over_task)
+        latent_weights = divergence.variance_weights(posterior[1])
+
+    def sums(batch: Batch) -> curvature.Fisher:
+        def score(output: Any, key: Array) -> Array:
+            if settings.fisher == "latent":
+                return latent_score(latent_weights, output, key)
+            return output_score(
+                params["head"], batch.class_mask[0], settings.temperature, output, key
+            )
+
+        weights = batch.weights / task.size
+        return curvature.batch_sums(model.probe, score, anchor, batch.images, weights, batch.key)
+
+    total = curvature.add_task(memory.total, sum_over_task(sums))
+    return Memory(anchor, total, curvature.merge(total, settings.rank or None))

@@ -1,0 +1,57 @@
+"""`kfac_summed`: `drs_kfac`'s penalty added to the loss, without splitting."""
+
+from functools import partial
+
+import jax
+import optax
+from jax import Array
+
+from drsjax import curvature, kronecker
+from drsjax.batch import Batch
+from drsjax.methods import base, fisher, learner
+from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
+from drsjax.methods.learner import State
+from drsjax.models import Params
+
+Settings = fisher.FisherSettings
+
+
+def _densify(memory: fisher.Memory) -> fisher.Memory:
+    """Plain matrices halve the products that every update pays for."""
+    layers = {
+        name: (kronecker.dense(a), kronecker.dense(g))
+        for name, (a, g) in memory.merged.layers.items()
+    }
+    return memory._replace(merged=memory.merged._replace(layers=layers))
+
+
+def penalty(memory: fisher.Memory, params: Params) -> Array:
+    """dᵀ F d / 2, whose gradient reuses the product F d."""
+    layers, diagonal = memory.merged
+    change = curvature.split(optax.tree.sub(learner.shared(params), memory.anchor), layers)
+    pushed = {name: a @ change[0][name] @ g for name, (a, g) in layers.items()}
+    gradient = jax.lax.stop_gradient((pushed, optax.tree.mul(diagonal, change[1])))
+    twice = optax.tree.vdot(change, gradient)
+    return twice - jax.lax.stop_gradient(twice) / 2
+
+
+def build(context: Context, settings: Settings) -> Method:
+    model, optimizer = context.model, base.adam(context, settings)
+    f, weight = base.task_loss(model), settings.stability * settings.alpha
+
+    def init(key: Array) -> State:
+        state = learner.init(context, optimizer, key)
+        return state._replace(memory=_densify(fisher.empty(model, settings, state.params)))
+
+    def step(state: State, _: Task, block: Batch) -> tuple[State, Info]:
+        def loss(params: Params, batch: Batch) -> Array:
+            return f(params, batch) + weight * penalty(state.memory, params)
+
+        return learner.descend(loss, optimizer, state, block)
+
+    def end_task(state: State, task: Task, sum_over_task: SumOverTask) -> State:
+        memory = fisher.remember(model, settings, state.memory, state.params, task, sum_over_task)
+        return learner.keep_head(state, task)._replace(memory=_densify(memory))
+
+    begin_task = partial(learner.begin_task, model, optimizer)
+    return Method(init, begin_task, step, end_task, partial(learner.predict, model))

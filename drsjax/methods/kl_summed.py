@@ -1,0 +1,13 @@
+"""`kl_summed`: `renyi_summed` at alpha = 1, where the divergence is KL."""
+
+import dataclasses
+
+from drsjax.methods import latent, renyi_summed
+from drsjax.methods.base import Context, Method
+
+Settings = latent.LatentSettings
+
+
+def build(context: Context, settings: Settings) -> Method:
+    at_one = renyi_summed.Settings(**dataclasses.asdict(settings), alpha=1.0)
+    return renyi_summed.build(context, at_one)

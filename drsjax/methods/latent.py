@@ -1,0 +1,80 @@
+"""The paper's stability term: one Gaussian over the latent, aggregated over examples."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jax import Array
+
+from drsjax import divergence
+from drsjax.batch import Batch
+from drsjax.methods.base import MethodSettings, SumOverTask, Task
+from drsjax.models import Model, Output, Params
+from drsjax.settings import NON_NEGATIVE, one_of, setting
+
+Gaussian = tuple[Array, Array]
+
+
+@dataclass(frozen=True)
+class LatentSettings(MethodSettings):
+    stability: float = setting(0.7, "lambda, the weight of g.", NON_NEGATIVE)
+    aggregate: str = setting(
+        "product",
+        "One Gaussian from many: their product's 1/N-th power, or moment matching.",
+        one_of("product", "moments"),
+    )
+    loss_scale: str = setting("mean", "f over the task's examples.", one_of("mean", "sum"))
+
+
+def loss_scale(settings: LatentSettings, task: Task) -> Array | float:
+    """f divided by the mean loss."""
+    return task.size if settings.loss_scale == "sum" else 1.0
+
+
+def _sums(kind: str, output: Output, weights: Array) -> Array:
+    """Weighted sums of the two statistics that the aggregate averages."""
+    if kind == "product":
+        precision = jnp.exp(-2 * output.log_std)
+        statistics = output.mean * precision, precision
+    else:
+        statistics = output.mean, output.mean**2 + jnp.exp(2 * output.log_std)
+    return jnp.einsum("b,sbd->sd", weights, jnp.stack(statistics))
+
+
+def _gaussian(kind: str, means: Array) -> Gaussian:
+    first, second = means
+    if kind == "product":
+        return first / second, -0.5 * jnp.log(second)
+    # Rounding can leave the difference at or below 0.
+    return first, 0.5 * jnp.log(jnp.maximum(second - first**2, 1e-6 * second))
+
+
+def aggregate(kind: str, output: Output, weights: Array) -> Gaussian:
+    """One Gaussian for a batch.
+
+    "product": 1 / var = mean(1 / var_n), and mean = var mean(mean_n / var_n).
+    "moments": the mean and variance of the mixture.
+    """
+    return _gaussian(kind, _sums(kind, output, weights / weights.sum()))
+
+
+def task_aggregate(
+    kind: str, model: Model, params: Params, task: Task, sum_over_task: SumOverTask
+) -> Gaussian:
+    """`aggregate` over a task's whole training set: the next task's prior."""
+
+    def sums(batch: Batch) -> Array:
+        return _sums(kind, model.apply(params, batch.images, None), batch.weights / task.size)
+
+    return _gaussian(kind, sum_over_task(sums))
+
+
+def first_prior(params: Params) -> Gaussian:
+    """N(0, I)."""
+    zeros = jnp.zeros_like(params["encoder"]["mean"]["bias"])
+    return zeros, zeros
+
+
+def penalty(posterior: Gaussian, prior: Gaussian, stability: float, alpha: float) -> Array:
+    """g = stability sum_i w_i D_alpha(q_i || p_i), extended so that it is always finite."""
+    terms = divergence.renyi_extended(posterior, prior, alpha)
+    return stability * jnp.vdot(divergence.variance_weights(prior[1]), terms)

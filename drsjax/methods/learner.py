@@ -1,0 +1,84 @@
+"""A shared network with one head per task: the state that most methods build on.
+
+Only the current head is among the trained parameters, so a finished one cannot move, and a step
+costs the same at any number of tasks.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from drsjax import prox
+from drsjax.batch import Batch
+from drsjax.methods import base
+from drsjax.methods.base import Context, Info, PyTree, Task
+from drsjax.models import Model, Params, head_logits
+
+
+class State(NamedTuple):
+    """One seed's learner.
+
+    Attributes:
+        params: The encoder, the decoder and the current head; DRS's x.
+        heads: The finished heads, stacked by task.
+        optimizer_state: Fresh at each task.
+        memory: What the method keeps of earlier tasks.
+        u: DRS's auxiliary variable, for the methods that split.
+    """
+
+    params: Params
+    heads: Params
+    optimizer_state: optax.OptState
+    memory: PyTree = ()
+    u: PyTree = ()
+
+
+def shared(params: Params) -> Params:
+    """The parameters that every task uses."""
+    return {part: value for part, value in params.items() if part != "head"}
+
+
+def init(context: Context, optimizer: optax.GradientTransformation, key: Array) -> State:
+    params = {**context.model.init(key), "head": context.model.init_head(key)}
+    heads = base.zeros_stack(params["head"], context.num_tasks)
+    return State(params, heads, optimizer.init(params))
+
+
+def begin_task(
+    model: Model, optimizer: optax.GradientTransformation, state: State, task: Task
+) -> State:
+    """Starts a new head, a fresh optimiser and, if there is one, u at the current weights."""
+    params = {**state.params, "head": model.init_head(task.key)}
+    u = params if state.u else ()
+    return state._replace(params=params, optimizer_state=optimizer.init(params), u=u)
+
+
+def descend(
+    loss_fn: Callable[[Params, Batch], Array],
+    optimizer: optax.GradientTransformation,
+    state: State,
+    block: Batch,
+) -> tuple[State, Info]:
+    """Plain training on a block: the prox of the loss with no proximal term."""
+    result = prox.inexact(
+        state.params,
+        jnp.inf,
+        loss_fn=loss_fn,
+        optimizer=optimizer,
+        batches=block,
+        optimizer_state=state.optimizer_state,
+    )
+    state = state._replace(params=result.x, optimizer_state=result.optimizer_state)
+    return state, base.summarise(result, block)
+
+
+def keep_head(state: State, task: Task) -> State:
+    return state._replace(heads=base.put(state.heads, task.id, state.params["head"]))
+
+
+def predict(model: Model, state: State, task_id: Array, images: Array) -> Array:
+    hidden = model.apply(state.params, images, None).hidden
+    return head_logits(base.take(state.heads, task_id), hidden)

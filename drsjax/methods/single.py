@@ -1,0 +1,34 @@
+"""`single`: a separate network for each task. It cannot forget, and it transfers nothing."""
+
+import jax
+from jax import Array
+
+from drsjax.methods import base, finetune, learner
+from drsjax.methods.base import Context, Method, MethodSettings, SumOverTask, Task
+from drsjax.methods.learner import State
+
+Settings = MethodSettings
+
+
+def build(context: Context, settings: Settings) -> Method:
+    plain = finetune.build(context, settings)
+
+    def init(key: Array) -> State:
+        state = plain.init(key)
+        return state._replace(
+            memory=base.zeros_stack(learner.shared(state.params), context.num_tasks)
+        )
+
+    def begin_task(state: State, task: Task) -> State:
+        params = context.model.init(jax.random.fold_in(task.key, 0))
+        return plain.begin_task(state._replace(params=params), task)
+
+    def end_task(state: State, task: Task, _: SumOverTask) -> State:
+        networks = base.put(state.memory, task.id, learner.shared(state.params))
+        return learner.keep_head(state, task)._replace(memory=networks)
+
+    def predict(state: State, task_id: Array, images: Array) -> Array:
+        network = base.take(state.memory, task_id)
+        return plain.predict(state._replace(params=network), task_id, images)
+
+    return Method(init, begin_task, plain.step, end_task, predict)

@@ -1,0 +1,37 @@
+"""Summaries of R[..., i, j], the accuracy on task j after training task i, for T tasks.
+
+Each is NaN if an entry that it needs is, and where it needs two tasks but there is one.
+"""
+
+import numpy as np
+
+
+def _just_learned(accuracy: np.ndarray) -> np.ndarray:
+    return np.diagonal(accuracy, axis1=-2, axis2=-1)
+
+
+def _mean_before_last(values: np.ndarray) -> np.ndarray:
+    return values[..., :-1].sum(axis=-1) / (values.shape[-1] - 1 or np.nan)
+
+
+def acc(accuracy: np.ndarray) -> np.ndarray:
+    """ACC = mean_j R[T, j]."""
+    return accuracy[..., -1, :].mean(axis=-1)
+
+
+def bwt(accuracy: np.ndarray) -> np.ndarray:
+    """Backward transfer = mean_{j < T} (R[T, j] - R[j, j])."""
+    return _mean_before_last(accuracy[..., -1, :] - _just_learned(accuracy))
+
+
+def forgetting(accuracy: np.ndarray) -> np.ndarray:
+    """Forgetting = mean_{j < T} (max_{j <= i < T} R[i, j] - R[T, j])."""
+    earlier = np.tri(accuracy.shape[-1], dtype=bool)
+    earlier[-1] = False
+    best = np.where(earlier, accuracy, -np.inf).max(axis=-2)
+    return _mean_before_last(best - accuracy[..., -1, :])
+
+
+def fwt(accuracy: np.ndarray, single: np.ndarray) -> np.ndarray:
+    """Forward transfer = mean_j (R[j, j] - S[j, j]), where S is `single`'s on the same seed."""
+    return (_just_learned(accuracy) - _just_learned(single)).mean(axis=-1)

@@ -1,0 +1,87 @@
+"""The networks from images to features.
+
+Each is a function called inside the Flax encoder. `drop(x, rate)` is dropout, active in training.
+None keeps running statistics, which no prox could protect.
+"""
+
+import functools
+from collections.abc import Callable
+
+import flax.linen as nn
+from jax import Array
+
+from drsjax.models.layers import Conv, dense_relu, flatten, pool_windows
+
+Dropout = Callable[[Array, float], Array]
+
+
+def mlp(x: Array, drop: Dropout, rate: float) -> Array:
+    """The paper's ablation network: dense 1024 and 512."""
+    return dense_relu(drop(dense_relu(flatten(x), 1024), rate), 512)
+
+
+def paper_cnn(x: Array, drop: Dropout, rate: float) -> Array:
+    """Appendix B.2: 8 filters, 16 at stride 2, then dense 128 and 64."""
+    x = nn.relu(Conv(8)(x))
+    x = nn.relu(Conv(16, stride=2)(x))
+    return dense_relu(dense_relu(drop(flatten(x), rate), 128), 64)
+
+
+def paper_resnet(x: Array, drop: Dropout, rate: float) -> Array:
+    """Appendix B.2: two residual blocks of 16 filters, then dense 128 and 64.
+
+    The stem and the average pooling after each block are ours: the paper names neither.
+    """
+    x = nn.relu(Conv(16)(x))
+    for _ in range(2):
+        branch = nn.relu(Conv(16)(x))
+        x = pool_windows(nn.relu(x + Conv(16)(branch))).mean(axis=(2, 4))
+    return dense_relu(dense_relu(drop(flatten(x), rate), 128), 64)
+
+
+def strided_cnn(
+    x: Array, drop: Dropout, rate: float, *, filters: tuple[int, ...], width: int
+) -> Array:
+    """3x3 convolutions of stride 2, then one dense layer."""
+    for features in filters:
+        x = nn.relu(Conv(features, stride=2)(x))
+    return dense_relu(drop(flatten(x), rate), width)
+
+
+def alexnet(x: Array, drop: Dropout, rate: float) -> Array:
+    """The five-layer AlexNet of HAT and SPG. A `rate` of 0.5 gives their dropout of 0.2 and 0.5."""
+    sizes = (4, 3, 2) if min(x.shape[1:3]) >= 32 else (3, 2, 2)
+    for features, size, share in zip((64, 128, 256), sizes, (0.4, 0.4, 1.0), strict=True):
+        x = drop(nn.relu(Conv(features, size, padding=0)(x)), share * rate)
+        x = pool_windows(x).max(axis=(2, 4))
+    x = drop(dense_relu(flatten(x), 2048), rate)
+    return drop(dense_relu(x, 2048), rate)
+
+
+def resnet18(x: Array, drop: Dropout, rate: float) -> Array:
+    """ResNet-18 for small images (a 3x3 stem, no max-pool), with group normalisation."""
+
+    def normed(x: Array, features: int, size: int = 3, stride: int = 1) -> Array:
+        x = Conv(features, size, stride, padding=size // 2)(x)
+        return nn.GroupNorm(num_groups=32)(x)
+
+    x = nn.relu(normed(x, 64))
+    for features in (64, 64, 128, 128, 256, 256, 512, 512):
+        stride = features // x.shape[-1]
+        branch = normed(nn.relu(normed(x, features, stride=stride)), features)
+        x = nn.relu(branch + (x if stride == 1 else normed(x, features, size=1, stride=stride)))
+    return drop(x.mean(axis=(1, 2)), rate)
+
+
+ENCODERS: dict[str, Callable[[Array, Dropout, float], Array]] = {
+    "mlp": mlp,
+    "paper_cnn": paper_cnn,
+    "paper_resnet": paper_resnet,
+    "small_cnn": functools.partial(strided_cnn, filters=(32, 64, 64), width=256),
+    "wide_cnn": functools.partial(strided_cnn, filters=(48, 96, 128), width=512),
+    "alexnet": alexnet,
+    "resnet18": resnet18,
+}
+
+# The smallest side that an encoder's unpadded layers leave a pixel of.
+MIN_IMAGE_SIZE = {"alexnet": 20, "paper_resnet": 4}

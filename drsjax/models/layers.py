@@ -1,0 +1,38 @@
+"""The layers that the networks are made of."""
+
+import flax.linen as nn
+from jax import Array
+
+from drsjax.models import conv
+
+he_normal = nn.initializers.he_normal()
+
+
+class Conv(nn.Module):
+    """A square convolution with a bias."""
+
+    features: int
+    size: int = 3
+    stride: int = 1
+    padding: int = 1
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        kernel = self.param("kernel", he_normal, (self.size, self.size, x.shape[-1], self.features))
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        return conv.conv(x, kernel, self.stride, self.padding) + bias[None, None, None]
+
+
+def dense_relu(x: Array, features: int) -> Array:
+    return nn.relu(nn.Dense(features, kernel_init=he_normal)(x))
+
+
+def flatten(x: Array) -> Array:
+    return x.reshape(len(x), -1)
+
+
+def pool_windows(x: Array) -> Array:
+    """Puts each 2x2 window on axes 2 and 4. A reduction over them has no scatter in its gradient."""
+    batch, height, width, channels = x.shape
+    x = x[:, : height - height % 2, : width - width % 2]
+    return x.reshape(batch, height // 2, 2, width // 2, 2, channels)

@@ -1,0 +1,137 @@
+"""The model: image -> encoder -> Gaussian latent z -> shared decoder -> one head per task.
+
+Parameters are `{part: {layer: {name: array}}}`, for the parts "encoder" and "decoder". A head is
+`{"kernel", "bias"}`; methods keep the heads, since they differ in which of them train.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from drsjax.errors import UserError
+from drsjax.models import conv
+from drsjax.models.encoders import ENCODERS, MIN_IMAGE_SIZE
+from drsjax.models.layers import Conv, dense_relu
+from drsjax.settings import ModelSettings
+
+Params = dict[str, Any]
+Layers = dict[tuple[str, ...], Array]
+
+
+class Output(NamedTuple):
+    """q(z | x) for each image, and the decoder's output, which a head turns into logits."""
+
+    mean: Array
+    log_std: Array
+    hidden: Array
+
+
+class Model(NamedTuple):
+    """Pure functions of one network.
+
+    Attributes:
+        init: `init(key)` gives the encoder's and the decoder's parameters.
+        init_head: `init_head(key)` gives one head.
+        apply: `apply(params, images, key)`. A key of None turns dropout off and sets z to its mean.
+        probe: `probe(params, images, offsets)` is `apply` without a key that adds `offsets[path]`
+            to the output of each linear layer. It also returns those layers' inputs, as patches
+            for a convolution, by the same paths. Offsets that are left out are zero.
+        image_shape: (height, width, channels).
+    """
+
+    init: Callable[[Array], Params]
+    init_head: Callable[[Array], Params]
+    apply: Callable[[Params, Array, Array | None], Output]
+    probe: Callable[[Params, Array, Layers], tuple[Output, Layers]]
+    image_shape: tuple[int, ...]
+
+
+def head_logits(head: Params, hidden: Array) -> Array:
+    return hidden @ head["kernel"] + head["bias"][None]
+
+
+class _Encoder(nn.Module):
+    settings: ModelSettings
+
+    @nn.compact
+    def __call__(self, images: Array, train: bool) -> tuple[Array, Array, Array]:
+        def drop(x: Array, rate: float) -> Array:
+            return nn.Dropout(rate, deterministic=not train)(x)
+
+        features = ENCODERS[self.settings.encoder](images, drop, self.settings.dropout)
+        mean = nn.Dense(self.settings.latent_size, name="mean")(features)
+        log_std = nn.Dense(
+            self.settings.latent_size,
+            kernel_init=nn.initializers.zeros,
+            bias_init=nn.initializers.constant(-1.0),
+            name="log_std",
+        )(features)
+        return mean, log_std, features
+
+
+class _Decoder(nn.Module):
+    settings: ModelSettings
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        for _ in range(self.settings.decoder_depth):
+            x = dense_relu(x, self.settings.decoder_width)
+        return x
+
+
+class _Network(nn.Module):
+    settings: ModelSettings
+
+    @nn.compact
+    def __call__(self, images: Array, train: bool) -> Output:
+        mean, log_std, features = _Encoder(self.settings, name="encoder")(images, train)
+        z = mean
+        if train and self.settings.sample_latent:
+            z += jnp.exp(log_std) * jax.random.normal(self.make_rng("latent"), mean.shape)
+        if self.settings.decoder_features:
+            z = jnp.concatenate([z, features], axis=-1)
+        return Output(mean, log_std, _Decoder(self.settings, name="decoder")(z))
+
+
+def build(settings: ModelSettings, image_shape: tuple[int, ...], head_size: int) -> Model:
+    """The model for images shaped (height, width, channels) and heads of `head_size` classes."""
+    if min(image_shape[:2]) < (smallest := MIN_IMAGE_SIZE.get(settings.encoder, 1)):
+        raise UserError(
+            f"{settings.encoder} needs images of at least {smallest}x{smallest}, "
+            f"not {image_shape[0]}x{image_shape[1]}; set data.image_size"
+        )
+    network = _Network(settings)
+
+    def init(key: Array) -> Params:
+        return {"decoder": {}, **network.init(key, jnp.zeros((1, *image_shape)), False)["params"]}
+
+    def apply(params: Params, images: Array, key: Array | None) -> Output:
+        rngs = None if key is None else {"params": key}  # Flax derives every stream from this one
+        output: Any = network.apply({"params": params}, images, key is not None, rngs=rngs)
+        return output
+
+    def init_head(key: Array) -> Params:
+        output = jax.eval_shape(lambda: apply(init(key), jnp.zeros((1, *image_shape)), None))
+        kernel = nn.initializers.lecun_normal()(key, (output.hidden.shape[-1], head_size))
+        return {"kernel": kernel, "bias": jnp.zeros(head_size)}
+
+    def probe(params: Params, images: Array, offsets: Layers) -> tuple[Output, Layers]:
+        inputs: Layers = {}
+
+        def tap(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+            layer, output = context.module, call(*args, **kwargs)
+            if context.method_name != "__call__" or not isinstance(layer, Conv | nn.Dense):
+                return output
+            inputs[layer.path] = args[0]
+            if isinstance(layer, Conv):
+                inputs[layer.path] = conv.patches(args[0], layer.size, layer.stride, layer.padding)
+            return output + offsets.get(layer.path, 0)
+
+        with nn.intercept_methods(tap):
+            return apply(params, images, None), inputs
+
+    return Model(init, init_head, apply, probe, image_shape)

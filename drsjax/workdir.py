@@ -1,0 +1,94 @@
+"""A workdir holds one experiment: a folder for each method, all on the same config and data."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from drsjax.errors import UserError
+
+FORMAT = 1  # of the JSON files
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    """Writes a file whole or not at all."""
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    """Writes an object, one key to a line, with its format version first."""
+    items = {"format": FORMAT, **content}.items()
+    lines = (f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in items)
+    write_bytes(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+        version = content["format"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged, or is not a drsjax file") from error
+    if version != FORMAT:
+        raise UserError(f"{path} has format {version!r}; upgrade drsjax to read it")
+    return content
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings as one, with dotted keys."""
+    flat = {}
+    for key, value in tree.items():
+        nested = isinstance(value, Mapping)
+        flat |= flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value}
+    return flat
+
+
+def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+    """How two runs differ, in what both define. Data is known by its content, not by its path."""
+    old, new = flatten(stored["config"]), flatten(wanted["config"])
+    keys = sorted(old.keys() & new.keys() - {"data.path"})
+    found = [
+        f"{key} is {old[key]} there and {new[key]} here" for key in keys if old[key] != new[key]
+    ]
+    if stored["data"]["sha256"] != wanted["data"]["sha256"]:
+        summary = "{num_classes} classes, {num_train} training images, SHA-256 {sha256:.8}".format
+        there, here = summary(**stored["data"]), summary(**wanted["data"])
+        found.append(f"the data differs ({there} there; {here} here)")
+    return found
+
+
+def _check(root: Path, runs: Mapping[str, Mapping[str, Any]]) -> None:
+    for path in sorted(root.glob("*/run.json")):
+        stored = read_json(path)
+        for wanted in runs.values():
+            if found := _differences(stored, wanted):
+                raise UserError(
+                    f"{path.parent} holds another run: {'; '.join(found)}. Use another --workdir"
+                )
+    for method in runs:
+        folder = root / method
+        if not (folder / "run.json").exists() and any(folder.glob("[!.]*")):
+            raise UserError(f"{folder} holds files but no run.json. Use another --workdir")
+    if (root / "summary.json").exists():
+        read_json(root / "summary.json")
+
+
+@contextlib.contextmanager
+def claim(root: Path, runs: Mapping[str, Mapping[str, Any]]) -> Iterator[None]:
+    """Locks `root` for `runs`, each method's `config` and `data`, unless it holds something else."""
+    root.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(root / ".lock").acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise UserError(f"{root} is in use by another drsjax process") from error
+    with lock:
+        _check(root, runs)
+        yield
