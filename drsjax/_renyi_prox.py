@@ -28,7 +28,7 @@ class _Problem(NamedTuple):
 
 def _terms(problem: _Problem, t: Array) -> tuple[Array, Array, Array]:
     """r, S and E."""
-    ratio = jnp.exp(2 * jnp.minimum(t, divergence.max_log_ratio(t.dtype)))
+    ratio = jnp.exp(2 * jnp.minimum(t, divergence.max_log_ratio(t.dtype) / 2))
     blend = problem.alpha + (1 - problem.alpha) * ratio
     return ratio, blend, problem.variance * blend + problem.strength * problem.alpha
 

@@ -38,7 +38,10 @@ def prune(folder: Path) -> None:
 def save(folder: Path, step: int, tree: Any) -> None:
     arrays = {name: np.asarray(leaf) for name, leaf in _by_name(tree).items()}
     folder.mkdir(exist_ok=True)
-    ocp.save(folder.absolute() / str(step), {**arrays, "format": np.asarray(FORMAT)})
+    context = ocp.Context()
+    context.array.saving.use_compression = False  # Weights barely compress.
+    with context:
+        ocp.save(folder.absolute() / str(step), {**arrays, "format": np.asarray(FORMAT)})
     prune(folder)
 
 

@@ -93,7 +93,7 @@ def batch_sums(
     def moment(values: Array) -> Array:
         rows = values.reshape(len(values), -1, values.shape[-1]) * jnp.sqrt(weights)[:, None, None]
         rows = rows.reshape(-1, rows.shape[-1])
-        return jax.lax.optimization_barrier(rows.T) @ rows
+        return rows.T @ rows
 
     layers = {}
     for path, x in layer_inputs.items():

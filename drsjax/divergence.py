@@ -26,8 +26,8 @@ def _log1p_over(u: Array) -> Array:
 
 
 def max_log_ratio(dtype: jnp.dtype) -> float:
-    """A bound on t under which exp(2t) can be squared in `dtype`."""
-    return math.log(jnp.finfo(dtype).max) / 4.5
+    """A bound on t under which exp(2t) is finite in `dtype`."""
+    return math.log(jnp.finfo(dtype).max) / 2.02
 
 
 def renyi_gaussian(posterior: Gaussian, prior: Gaussian, alpha: ArrayLike) -> Array:
@@ -71,7 +71,7 @@ def renyi_extended(posterior: Gaussian, prior: Gaussian, alpha: ArrayLike) -> Ar
     mean, log_std = posterior[0], 1.0 * jnp.asarray(posterior[1])
     above_one = jnp.greater(alpha, 1)
     edge = 0.5 * jnp.log((alpha - _MIN_BLEND * above_one) / jnp.where(above_one, alpha - 1, 1))
-    edge = jnp.where(above_one, edge, max_log_ratio(log_std.dtype) / 2) + prior[1]
+    edge = jnp.where(above_one, edge, max_log_ratio(log_std.dtype) / 4) + prior[1]
     inside = jnp.where(log_std > edge, edge, log_std)
     value, slope = jax.jvp(
         lambda log_std: renyi_gaussian((mean, log_std), prior, alpha),

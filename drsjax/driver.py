@@ -115,7 +115,7 @@ class _Programs:
         return None, jax.lax.map(count_correct, indices).sum()
 
 
-def _over_seeds(program: Callable[..., Any], group_size: int, donate: bool) -> Callable[..., Any]:
+def _over_seeds(program: Callable[..., Any], group_size: int, **options: Any) -> Callable[..., Any]:
     def mapped(examples: Examples | None, *per_seed: PyTree) -> PyTree:
         if group_size > 1:
             return jax.vmap(lambda *one: program(examples, *one))(*per_seed)
@@ -123,7 +123,7 @@ def _over_seeds(program: Callable[..., Any], group_size: int, donate: bool) -> C
         result = program(examples, *jax.tree.map(lambda leaf: leaf[0], per_seed))
         return jax.tree.map(lambda leaf: leaf[None], result)
 
-    return jax.jit(mapped, donate_argnums=(1,) if donate else ())
+    return jax.jit(mapped, **options)
 
 
 class Driver:
@@ -149,18 +149,20 @@ class Driver:
         self._train_examples = Examples(jnp.asarray(dataset.x_train), jnp.asarray(dataset.y_train))
         self._test_examples = Examples(jnp.asarray(dataset.x_test), jnp.asarray(dataset.y_test))
 
-        default = 1 if jax.default_backend() == "cpu" else len(streams)
-        size = min(seeds_at_once or default, len(streams))
+        on_cpu = jax.default_backend() == "cpu"
+        size = min(seeds_at_once or (1 if on_cpu else len(streams)), len(streams))
         # The last group is filled up with copies of the last seed, so that all have one shape.
         members = np.minimum(np.arange(-(-len(streams) // size) * size), len(streams) - 1)
         self._groups = members.reshape(-1, size)
 
         programs = _Programs(method, train)
-        self._init = _over_seeds(programs.init, size, donate=False)
-        self._begin_task = _over_seeds(programs.begin_task, size, donate=True)
-        self._step = _over_seeds(programs.step, size, donate=True)
-        self._end_task = _over_seeds(programs.end_task, size, donate=True)
-        self._evaluate = _over_seeds(programs.evaluate, size, donate=False)
+        # These two run so seldom that optimising them takes longer than it saves.
+        plain = {"compiler_options": {"xla_backend_optimization_level": 0}} if on_cpu else {}
+        self._init = _over_seeds(programs.init, size, **plain)
+        self._begin_task = _over_seeds(programs.begin_task, size, donate_argnums=1, **plain)
+        self._step = _over_seeds(programs.step, size, donate_argnums=1)
+        self._end_task = _over_seeds(programs.end_task, size, donate_argnums=1)
+        self._evaluate = _over_seeds(programs.evaluate, size)
 
     def _call(
         self,

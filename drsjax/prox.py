@@ -176,18 +176,21 @@ def inexact(
     chex.assert_trees_all_equal_shapes(*jax.tree.map(jnp.asarray, (v, start)))
     update = optax.with_extra_args_support(optimizer).update
 
+    def loss(x: PyTree, batch: PyTree) -> Array:
+        return loss_fn(x) if batches is None else loss_fn(x, batch)
+
+    def pull(x: PyTree) -> Array:
+        return optax.tree.norm(optax.tree.sub(x, v), squared=True) / (2 * step_size)
+
+    def objective(x: PyTree, batch: PyTree) -> Array:
+        return loss(x, batch) + pull(x)
+
     def descend(carry: tuple[PyTree, optax.OptState], batch: PyTree) -> tuple[Any, Any]:
-        def loss(x: PyTree) -> Array:
-            return loss_fn(x) if batches is None else loss_fn(x, batch)
-
-        def pull(x: PyTree) -> Array:
-            return optax.tree.norm(optax.tree.sub(x, v), squared=True) / (2 * step_size)
-
         x, state = carry
-        value, grad = jax.value_and_grad(loss)(x)
+        value, grad = jax.value_and_grad(loss)(x, batch)
         grad = jax.tree.map(lambda g, x, v: g + ((x - v) / step_size).astype(g.dtype), grad, x, v)
-        extra = {"value": value + pull(x), "grad": grad, "value_fn": lambda x: loss(x) + pull(x)}
-        updates, state = update(grad, state, x, batch=batch, **extra)
+        extra = {"batch": batch, "value": value + pull(x), "grad": grad, "value_fn": objective}
+        updates, state = update(grad, state, x, **extra)
         return (optax.apply_updates(x, updates), state), (value, optax.tree.norm(grad))
 
     start = jax.tree.map(jnp.asarray, start)

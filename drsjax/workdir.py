@@ -31,14 +31,18 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
     write_bytes(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path, *keys: str) -> dict[str, Any]:
+    """Reads one of our files, which must have `keys`."""
+    foreign = UserError(f"{path} is damaged, or is not a drsjax file")
     try:
         content = json.loads(path.read_bytes())
         version = content["format"]
     except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{path} is damaged, or is not a drsjax file") from error
+        raise foreign from error
     if version != FORMAT:
         raise UserError(f"{path} has format {version!r}; upgrade drsjax to read it")
+    if not content.keys() >= set(keys):
+        raise foreign
     return content
 
 
@@ -67,7 +71,9 @@ def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[s
 
 def _check(root: Path, runs: Mapping[str, Mapping[str, Any]]) -> None:
     for path in sorted(root.glob("*/run.json")):
-        stored = read_json(path)
+        stored = read_json(path, "config", "data")
+        if path.with_name("results.json").exists():
+            read_json(path.with_name("results.json"), "accuracy")
         for wanted in runs.values():
             if found := _differences(stored, wanted):
                 raise UserError(
@@ -78,7 +84,7 @@ def _check(root: Path, runs: Mapping[str, Mapping[str, Any]]) -> None:
         if not (folder / "run.json").exists() and any(folder.glob("[!.]*")):
             raise UserError(f"{folder} holds files but no run.json. Use another --workdir")
     if (root / "summary.json").exists():
-        read_json(root / "summary.json")
+        read_json(root / "summary.json", "methods")
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ A local copy's cache is named by a hash of its content, so changed data is never
 
 import contextlib
 import io
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
@@ -15,6 +16,7 @@ import filelock
 import numpy as np
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core.download import checksums, downloader
+from tensorflow_datasets.core.download.download_manager import NonMatchingChecksumError
 from tensorflow_datasets.core.utils import gcs_utils
 
 from drsjax.data import cifar100, files, tiny_imagenet
@@ -23,6 +25,10 @@ from drsjax.errors import UserError, naming
 
 # TFDS needs TensorFlow for a split above 1000 MiB, so a split is stored in parts.
 _PART_BYTES = 500 * 2**20
+
+
+def _root() -> Path:
+    return Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()
 
 
 class _Images(tfds.core.GeneratorBasedBuilder, skip_registration=True):
@@ -34,12 +40,12 @@ class _Images(tfds.core.GeneratorBasedBuilder, skip_registration=True):
     SIZE: ClassVar[int]
     SHA256: ClassVar[str]
 
-    def __init__(self, *, path: Path | None = None, image_size: int = 0, **kwargs: Any) -> None:
+    def __init__(self, *, path: Path | None = None, image_size: int = 0) -> None:
         gcs_utils._is_gcs_disabled = True  # the only switch for the constructor's cloud look-up
         self._source, self._side = path, image_size or self.SIDE
         origin = files.digest(path, self.READER.wanted)[:24] if path else "official"
-        config = tfds.core.BuilderConfig(name=f"{origin}_{self._side}px")
-        super().__init__(config=config, file_format="parquet", **kwargs)
+        folder = _root() / "drsjax" / f"{origin}_{self._side}px"
+        super().__init__(data_dir=folder, file_format="parquet")
 
     @property
     def archive_name(self) -> str:
@@ -64,9 +70,9 @@ class _Images(tfds.core.GeneratorBasedBuilder, skip_registration=True):
         downloader.MAX_RETRIES = 2  # TFDS's own ten take minutes to report a missing network
         try:
             return Path(manager.download(self.URL))
-        except (OSError, tfds.download.DownloadError, _ChecksumError) as error:
-            cause = "wrong checksum" if isinstance(error, _ChecksumError) else type(error).__name__
-            target = Path(self.data_dir_root, "downloads", "manual", self.archive_name)
+        except (OSError, tfds.download.DownloadError, NonMatchingChecksumError) as error:
+            cause = "wrong checksum" if isinstance(error, NonMatchingChecksumError) else error
+            target = _root() / "downloads" / "manual" / self.archive_name
             raise UserError(
                 f"could not get {self.archive_name} ({cause}). Download {self.URL} and put it at "
                 f"{target}, or pass --config.data.path=FILE"
@@ -102,9 +108,6 @@ class _Images(tfds.core.GeneratorBasedBuilder, skip_registration=True):
         return images, labels
 
 
-_ChecksumError = tfds.core.download.download_manager.NonMatchingChecksumError
-
-
 class DrsjaxCifar100(_Images):
     READER = cifar100
     SIDE = 32
@@ -131,17 +134,19 @@ def load(name: str, path: Path | None, image_size: int) -> Dataset:
     """Prepares the dataset under TFDS's data folder, if it is not there yet, and reads it."""
     with naming(path):
         builder = BUILDERS[name](path=path, image_size=image_size)
-    root = Path(builder.data_dir_root)
-    root.mkdir(parents=True, exist_ok=True)
+    downloads = _root() / "downloads"
+    (downloads / "manual").mkdir(parents=True, exist_ok=True)
     # TFDS announces a download on stdout even for a local copy. Its progress bars use stderr.
     with (
-        filelock.FileLock(root / f"{builder.name}.lock"),
+        filelock.FileLock(downloads / f"{builder.name}.lock"),
         contextlib.redirect_stdout(io.StringIO()),
     ):
         if builder.data_path.exists():  # perhaps built by the process that held the lock
             builder.info.read_from_directory(builder.data_dir)
         else:
-            config = tfds.download.DownloadConfig(try_download_gcs=False)
-            builder.download_and_prepare(download_config=config)
+            config = tfds.download.DownloadConfig(
+                try_download_gcs=False, manual_dir=downloads / "manual"
+            )
+            builder.download_and_prepare(download_dir=downloads, download_config=config)
     names = tuple(builder.info.metadata["class_names"])
     return Dataset(*builder.as_arrays("train"), *builder.as_arrays("test"), names)

@@ -43,16 +43,17 @@ def exact_prox(
     model: Model,
     settings: Settings,
     prior: latent.Gaussian,
-    batch: Batch,
+    batches: Batch,
     v: Params,
     step_size: ArrayLike,
 ) -> Params:
-    """The encoder whose aggregate on `batch` is the exact prox of `v`'s, by moving two biases.
+    """The encoder whose aggregate on `batches` is the exact prox of `v`'s, by moving two biases.
 
     The product aggregate moves with the biases exactly. The moment-matched one's variance does not.
     """
-    output = model.apply(v, batch.images, None)
-    before = latent.aggregate(settings.aggregate, output, batch.weights)
+    outputs = jax.lax.map(lambda images: model.apply(v, images, None), batches.images)
+    output = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), outputs)
+    before = latent.aggregate(settings.aggregate, output, batches.weights.ravel())
     weight = settings.stability * divergence.variance_weights(prior[1])
     after = prox.renyi_gaussian(before, step_size, prior=prior, alpha=settings.alpha, weight=weight)
     encoder = dict(v["encoder"])
@@ -90,8 +91,8 @@ def build(context: Context, settings: Settings) -> Method:
         return state._replace(memory=latent.first_prior(state.params), u=state.params)
 
     def step(state: State, task: Task, block: Batch) -> tuple[State, Info]:
-        f_batches = jax.tree.map(lambda leaf: leaf[:num_inner], block)
-        g_batches = jax.tree.map(lambda leaf: leaf[-1] if exact else leaf[num_inner:], block)
+        f_batches = jax.tree.map(lambda leaf: leaf[-num_inner:], block)
+        g_batches = block if exact else jax.tree.map(lambda leaf: leaf[:-num_inner], block)
         fit = prox.inexact(
             state.u,
             settings.step_size * latent.loss_scale(settings, task),  # prox of N f = prox at N gamma

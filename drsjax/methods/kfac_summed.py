@@ -16,7 +16,7 @@ from drsjax.models import Params
 Settings = fisher.FisherSettings
 
 
-def _densify(memory: fisher.Memory) -> fisher.Memory:
+def densify(memory: fisher.Memory) -> fisher.Memory:
     """Plain matrices halve the products that every update pays for."""
     layers = {
         name: (kronecker.dense(a), kronecker.dense(g))
@@ -41,7 +41,7 @@ def build(context: Context, settings: Settings) -> Method:
 
     def init(key: Array) -> State:
         state = learner.init(context, optimizer, key)
-        return state._replace(memory=_densify(fisher.empty(model, settings, state.params)))
+        return state._replace(memory=densify(fisher.empty(model, settings, state.params)))
 
     def step(state: State, _: Task, block: Batch) -> tuple[State, Info]:
         def loss(params: Params, batch: Batch) -> Array:
@@ -51,7 +51,7 @@ def build(context: Context, settings: Settings) -> Method:
 
     def end_task(state: State, task: Task, sum_over_task: SumOverTask) -> State:
         memory = fisher.remember(model, settings, state.memory, state.params, task, sum_over_task)
-        return learner.keep_head(state, task)._replace(memory=_densify(memory))
+        return learner.keep_head(state, task)._replace(memory=densify(memory))
 
     begin_task = partial(learner.begin_task, model, optimizer)
     return Method(init, begin_task, step, end_task, partial(learner.predict, model))

@@ -13,6 +13,8 @@ from drsjax.settings import NON_NEGATIVE, one_of, setting
 
 Gaussian = tuple[Array, Array]
 
+_MAX_LOG_STD = 20.0  # keeps the variances and precisions finite in float32
+
 
 @dataclass(frozen=True)
 class LatentSettings(MethodSettings):
@@ -32,11 +34,12 @@ def loss_scale(settings: LatentSettings, task: Task) -> Array | float:
 
 def _sums(kind: str, output: Output, weights: Array) -> Array:
     """Weighted sums of the two statistics that the aggregate averages."""
+    log_std = jnp.clip(output.log_std, -_MAX_LOG_STD, _MAX_LOG_STD)
     if kind == "product":
-        precision = jnp.exp(-2 * output.log_std)
+        precision = jnp.exp(-2 * log_std)
         statistics = output.mean * precision, precision
     else:
-        statistics = output.mean, output.mean**2 + jnp.exp(2 * output.log_std)
+        statistics = output.mean, output.mean**2 + jnp.exp(2 * log_std)
     return jnp.einsum("b,sbd->sd", weights, jnp.stack(statistics))
 
 

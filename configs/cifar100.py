@@ -1,0 +1,24 @@
+"""CIFAR-100 in 10 tasks of 10 classes.
+
+python experiments/main.py --config=configs/cifar100.py
+"""
+
+from ml_collections import ConfigDict
+
+from drsjax.config import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.data.name = "cifar100"
+    config.data.num_tasks = 10
+    config.train.epochs = 40
+    config.model.encoder = "wide_cnn"
+    config.model.dropout = 0.2
+    config.train.crop = 3
+    config.train.flip = True
+    config.drs_kfac.step_size = 3.0
+    config.drs_kfac.inner_steps = 20
+    config.drs_kfac.stability = 10.0
+    config.kfac_summed.stability = 10.0
+    return config

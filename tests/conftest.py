@@ -1,0 +1,58 @@
+import os
+import socket
+
+import pytest
+
+# The test networks are tiny, so compiling them is most of the cost.
+os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
+
+import jax
+import numpy as np
+import toy
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_default_matmul_precision", "highest")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compile_each_program_once(tmp_path_factory):
+    """Shares compiled programs among the tests and the commands that they start."""
+    settings = {
+        "jax_compilation_cache_dir": str(tmp_path_factory.mktemp("compiled")),
+        "jax_persistent_cache_min_compile_time_secs": 0.2,
+    }
+    for name, value in settings.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
+
+
+@pytest.fixture(autouse=True)
+def _offline(monkeypatch, tmp_path):
+    """Keeps caches out of the home folder, and fails any look-up of a host but loopback."""
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    look_up = socket.getaddrinfo
+
+    def loopback_only(host, *args, **kwargs):
+        assert host == "127.0.0.1", f"a test tried to reach {host}"
+        return look_up(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def toy_npz(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "toy.npz"
+    np.savez(path, **toy.arrays())
+    return path

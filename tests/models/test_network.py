@@ -1,0 +1,82 @@
+import dataclasses
+
+import chex
+import jax
+import numpy as np
+import optax
+import pytest
+import toy
+
+from drsjax import data, models
+from drsjax.errors import UserError
+from drsjax.models.encoders import ENCODERS, MIN_IMAGE_SIZE
+from drsjax.settings import ModelSettings, TrainSettings
+
+KEY = jax.random.key(0)
+
+
+@pytest.mark.parametrize(
+    ("encoder", "count"),
+    [
+        ("alexnet", 6_503_872),  # SPG's trunk
+        ("resnet18", 11_168_832 + 4_800),  # the usual CIFAR trunk, and a bias for each filter
+        ("mlp", 3073 * 1024 + 1025 * 512),
+        ("paper_cnn", 28 * 8 + 73 * 16 + 4097 * 128 + 129 * 64),
+        ("small_cnn", 28 * 32 + 289 * 64 + 577 * 64 + 1025 * 256),
+    ],
+)
+def test_parameter_counts(encoder, count):
+    params = jax.eval_shape(models.build(ModelSettings(encoder), (32, 32, 3), 10).init, KEY)
+    trunk = {k: v for k, v in params["encoder"].items() if k not in ("mean", "log_std")}
+    assert sum(leaf.size for leaf in jax.tree.leaves(trunk)) == count
+    assert sum(leaf.size for leaf in jax.tree.leaves(params["decoder"])) == 33 * 512 + 513 * 512
+
+
+@pytest.mark.parametrize("method", ["drs_kfac", "drs_paper"])
+@pytest.mark.parametrize("encoder", ENCODERS)
+def test_every_encoder_takes_drs_steps(encoder, method):
+    dataset = data.from_arrays(**toy.arrays((2,) * 4, side=MIN_IMAGE_SIZE.get(encoder, 4)))
+    driver = toy.driver(
+        method,
+        dataset=dataset,
+        num_tasks=2,
+        model=dataclasses.replace(toy.MODEL, encoder=encoder, dropout=0.1),
+        train=TrainSettings(epochs=1, batch_size=2, learning_rate=1e-4),
+        inner_steps=1,
+    )
+    states = driver.init()
+    before = driver.to_host([state.params for state in states])
+    for block in range(2):
+        states, info = driver.step(states, 0, block)
+        assert np.isfinite(info).all()
+    change = optax.tree.sub(driver.to_host([state.params for state in states]), before)
+    assert all(np.any(layer["bias"]) for layer in change["encoder"].values())
+    # The widest encoders' eigendecompositions take minutes, so only shapes are checked here.
+    seeds_state = jax.eval_shape(lambda states: driver.end_task(states, 0), states)
+    chex.assert_trees_all_equal_shapes_and_dtypes(seeds_state, states)
+
+
+@pytest.mark.parametrize(
+    ("changes", "random"),
+    [
+        ({}, True),
+        ({"sample_latent": False}, False),
+        ({"sample_latent": False, "dropout": 0.5}, True),
+    ],
+)
+def test_only_a_key_brings_randomness(changes, random, rng):
+    model = models.build(dataclasses.replace(toy.MODEL, **changes), (4, 4, 3), 2)
+    params, images = jax.jit(model.init)(KEY), rng.normal(size=(3, 4, 4, 3))
+    plain, keyed = (jax.jit(model.apply)(params, images, key).hidden for key in (None, KEY))
+    assert np.allclose(plain, keyed) != random
+
+
+def test_heads_can_sit_on_z_and_the_features():
+    settings = dataclasses.replace(toy.MODEL, decoder_depth=0, decoder_features=True)
+    head = jax.eval_shape(models.build(settings, (4, 4, 3), 5).init_head, KEY)
+    chex.assert_shape(head["kernel"], (8 + 64, 5))
+
+
+def test_images_too_small_for_the_encoder_are_refused():
+    with pytest.raises(UserError, match="alexnet needs images of at least 20x20, not 19x19"):
+        models.build(ModelSettings("alexnet"), (19, 19, 3), 2)

@@ -1,0 +1,121 @@
+import json
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import toy
+from orbax.checkpoint import v1 as ocp
+
+from drsjax import checkpoints, cli
+
+MAIN = Path(__file__).parents[1] / "experiments" / "main.py"
+STORED = Path(__file__).parent / "stored"
+
+
+def flags(data, root, method):
+    extra = (
+        "train.crop=1",
+        "model.dropout=0.1",
+        "drs_paper.inner_steps=10",
+        "run.checkpoint_seconds=0",
+    )
+    return [*toy.flags(data, root, method), *(f"--config.{flag}" for flag in extra)]
+
+
+def assert_same_run(folder, expected):
+    for name in ("results.json", "steps.csv"):
+        assert (folder / name).read_bytes() == (expected / name).read_bytes()
+    states = [ocp.load(checkpoints.latest(run / "checkpoints")) for run in (folder, expected)]
+    for state in states:
+        del state["progress.seconds"]
+    np.testing.assert_equal(*states)
+
+
+def interrupt_save(monkeypatch, step):
+    """Stops the run once, just before it saves `step`."""
+    save = checkpoints.save
+
+    def interrupted(folder, number, tree):
+        if number == step:
+            monkeypatch.setattr(checkpoints, "save", save)
+            raise KeyboardInterrupt
+        save(folder, number, tree)
+
+    monkeypatch.setattr(checkpoints, "save", interrupted)
+
+
+def test_kill_9_changes_no_bit(toy_npz, tmp_path):
+    assert cli.main(flags(toy_npz, tmp_path / "whole", "drs_kfac")) == 0
+    command = [sys.executable, MAIN, *flags(toy_npz, tmp_path / "killed", "drs_kfac")[1:]]
+    folder = tmp_path / "killed" / "drs_kfac"
+    # In the middle of a save, and just after one.
+    for pattern in ("3*", "7"):
+        with subprocess.Popen(command) as process:
+            while process.poll() is None and not any((folder / "checkpoints").glob(pattern)):
+                time.sleep(0.002)
+            process.kill()
+        assert not (folder / "results.json").exists()
+    last = subprocess.run(command, check=True, capture_output=True, text=True)
+    assert "Resuming drs_kfac" in last.stdout
+    assert_same_run(folder, tmp_path / "whole" / "drs_kfac")
+    assert [path.name for path in (folder / "checkpoints").iterdir()] == ["12"]
+
+
+@pytest.mark.parametrize(
+    ("method", "step", "place"),
+    [
+        ("drs_paper", 7, "in task 2 of 3, at step 16 of 36"),
+        ("single", 5, "after task 1 of 3"),
+        ("joint", 3, "at step 18 of 108"),
+    ],
+)
+def test_resumes_and_says_from_where(method, step, place, toy_npz, tmp_path, monkeypatch, capsys):
+    assert (
+        cli.main(
+            [*flags(toy_npz, tmp_path / "whole", method), "--config.run.checkpoint_seconds=99"]
+        )
+        == 0
+    )
+    interrupt_save(monkeypatch, step)
+    assert cli.main(flags(toy_npz, tmp_path / "cut", method)) == 130
+    assert cli.main(flags(toy_npz, tmp_path / "cut", method)) == 0
+    assert f"Resuming {method} {place}." in capsys.readouterr().out
+    assert_same_run(tmp_path / "cut" / method, tmp_path / "whole" / method)
+
+
+@pytest.fixture
+def format_1(tmp_path, toy_npz):
+    """A workdir as format 1 wrote it. Every later release must open it: never rebuild it."""
+    shutil.unpack_archive(STORED / "format_1.zip", tmp_path)
+    command = json.loads((tmp_path / "command.json").read_text())
+    return tmp_path / "run", [
+        *command,
+        f"--config.data.path={toy_npz}",
+        f"--workdir={tmp_path}/run",
+    ]
+
+
+def test_format_1_still_resumes(format_1, capsys):
+    root, command = format_1
+    assert cli.main(command) == 0
+    output = capsys.readouterr().out
+    assert "finetune is already finished" in output
+    for method in ("drs_kfac", "drs_paper"):
+        assert f"Resuming {method} in task 2 of 3" in output
+        found = json.loads((root / method / "results.json").read_text())["accuracy"]
+        expected = json.loads((root.parent / f"{method}.json").read_text())["accuracy"]
+        np.testing.assert_allclose(np.array(found, float), np.array(expected, float), atol=0.051)
+
+
+def test_a_damaged_checkpoint_is_named_and_kept(format_1, capsys):
+    root, command = format_1
+    latest = checkpoints.latest(root / "drs_kfac/checkpoints")
+    largest = max((p for p in latest.rglob("*") if p.is_file()), key=lambda p: p.stat().st_size)
+    largest.write_bytes(b"cut")
+    assert cli.main(command) == 1
+    assert f"{latest} is damaged" in capsys.readouterr().err
+    assert largest.exists()

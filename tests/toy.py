@@ -1,0 +1,80 @@
+"""A small, learnable dataset, and a small network for it."""
+
+import jax
+import numpy as np
+
+from drsjax import data, models
+from drsjax.driver import Driver
+from drsjax.methods import METHODS
+from drsjax.methods.base import Context
+from drsjax.settings import ModelSettings, TrainSettings
+
+MODEL = ModelSettings(encoder="paper_cnn", latent_size=8, decoder_depth=1, decoder_width=16)
+TRAIN = TrainSettings(epochs=8, batch_size=16, learning_rate=3e-3)
+
+
+def arrays(counts=(40,) * 6, side=4):
+    """Each class is one random picture plus noise."""
+    rng = np.random.RandomState(0)
+    pictures = rng.randint(40, 216, (len(counts), side, side, 3))
+
+    def split(counts):
+        labels = np.repeat(np.arange(len(counts)), counts)
+        noise = rng.randint(-40, 41, (len(labels), side, side, 3))
+        return (pictures[labels] + noise).astype(np.uint8), labels
+
+    (x_train, y_train), (x_test, y_test) = split(counts), split([10] * len(counts))
+    return {"x_train": x_train, "y_train": y_train, "x_test": x_test, "y_test": y_test}
+
+
+def flags(path, workdir, methods):
+    return [
+        "run",
+        f"--config=configs/cifar100_small.py:{methods}",
+        f"--workdir={workdir}",
+        f"--config.data.path={path}",
+        "--config.data.num_tasks=3",
+        "--config.seeds=(0,1)",
+        *(f"--config.model.{key}={value}" for key, value in vars(MODEL).items()),
+        *(f"--config.train.{key}={value}" for key, value in vars(TRAIN).items()),
+    ]
+
+
+def driver(
+    name,
+    *,
+    seeds=(0,),
+    dataset=None,
+    num_tasks=3,
+    model=MODEL,
+    train=TRAIN,
+    seeds_at_once=0,
+    wrap=lambda method: method,
+    **settings,
+):
+    dataset = dataset or data.from_arrays(**arrays())
+    streams = [data.deal(dataset, num_tasks, 0.1, seed) for seed in seeds]
+    network = models.build(model, dataset.x_train.shape[1:], len(streams[0].classes[0]))
+    context = Context(network, num_tasks, train.learning_rate)
+    method = METHODS[name].build(context, METHODS[name].Settings(**settings))
+    return Driver(wrap(method), dataset, streams, train, seeds_at_once)
+
+
+def run(driver, num_stages=None):
+    """The state after each stage, and the accuracy matrices."""
+    states, history = driver.init(), []
+    accuracy = np.full((len(driver.streams), driver.num_tasks, driver.num_tasks), np.nan)
+    for stage in range(num_stages or driver.num_stages):
+        states = driver.begin_task(states, stage)
+        for block in range(driver.num_blocks(stage)):
+            states, _ = driver.step(states, stage, block)
+        states = driver.end_task(states, stage)
+        history.append(driver.to_host(states))
+        seen = driver.num_tasks_seen(stage)
+        for task in range(seen):
+            accuracy[:, seen - 1, task] = driver.evaluate(states, task, "test")
+    return history, accuracy
+
+
+def seed(tree, index):
+    return jax.tree.map(lambda leaf: leaf[index], tree)
