@@ -17,8 +17,4 @@ def get_config() -> ConfigDict:
     config.model.dropout = 0.2
     config.train.crop = 3
     config.train.flip = True
-    config.drs_kfac.step_size = 3.0
-    config.drs_kfac.inner_steps = 20
-    config.drs_kfac.stability = 10.0
-    config.kfac_summed.stability = 10.0
     return config

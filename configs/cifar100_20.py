@@ -3,9 +3,8 @@
 python experiments/main.py --config=configs/cifar100_20.py
 """
 
-from ml_collections import ConfigDict
-
 from drsjax.configs import cifar100
+from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:

@@ -28,8 +28,11 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         epilog="\n".join(
-            ["settings, with their values before a config file changes them:"]
-            + ["  --config.seeds='(0,1,2)'", *settings]
+            [
+                "settings, as no config file has set them:",
+                "  --config.seeds='(0,1,2)'",
+                *settings,
+            ]
         ),
     )
     run.add_argument(

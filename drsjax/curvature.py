@@ -111,17 +111,27 @@ def add_task(total: Fisher, task: Fisher) -> Fisher:
     return Fisher(layers, jax.tree.map(jnp.add, total.others, task.others))
 
 
-def merge(total: Fisher, rank: int | None = None) -> Fisher:
+def merge(total: Fisher, rank: int | None = None, damping: float = 0.0) -> Fisher:
     """One pair of eigendecomposed factors for all the tasks in `total`.
 
         Σ A_t ⊗ G_t ≈ (Σ trG_t A_t) ⊗ (Σ trA_t G_t) / Σ (trA_t trG_t)
 
     This keeps both partial traces of the sum, and is exact when the tasks share either factor.
+
+    `damping` times G's mean eigenvalue is then added to G's diagonal. A ReLU unit that is silent on
+    the earlier tasks has no curvature, yet changes their outputs once a later task wakes it.
     """
+
+    def factorize(matrix: Array) -> kronecker.Factor:
+        return kronecker.factorize(matrix, rank)
+
+    if jax.default_backend() == "cpu":
+        # Batched eigendecompositions that run side by side can deadlock jaxlib's thread pool.
+        factorize = jax.custom_batching.sequential_vmap(factorize)
 
     def factors(a: Array, g: Array) -> tuple[kronecker.Factor, kronecker.Factor]:
         scale = jnp.where(jnp.trace(a) > 0, jnp.trace(a), 1)
-        return kronecker.factorize(a / scale, rank), kronecker.factorize(g, rank)
+        return factorize(a / scale), factorize(g + damping * jnp.diag(g).mean() * jnp.eye(len(g)))
 
     return Fisher({name: factors(*pair) for name, pair in total.layers.items()}, total.others)
 

@@ -154,7 +154,7 @@ def inexact(
     start: PyTree = None,
     optimizer_state: optax.OptState | None = None,
 ) -> InexactResult:
-    """Approximates the prox of any loss by a scan of updates on loss(x) + |x - v|^2 / (2 step_size).
+    """Approximates any loss's prox by a scan of updates on loss(x) + |x - v|^2 / (2 step_size).
 
     Args:
         v: The point whose prox is wanted.

@@ -89,7 +89,7 @@ def _check(root: Path, runs: Mapping[str, Mapping[str, Any]]) -> None:
 
 @contextlib.contextmanager
 def claim(root: Path, runs: Mapping[str, Mapping[str, Any]]) -> Iterator[None]:
-    """Locks `root` for `runs`, each method's `config` and `data`, unless it holds something else."""
+    """Locks `root` for `runs` (each method's `config` and `data`), unless it holds others."""
     root.mkdir(parents=True, exist_ok=True)
     try:
         lock = filelock.FileLock(root / ".lock").acquire(blocking=False)

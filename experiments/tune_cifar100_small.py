@@ -23,7 +23,7 @@ RATES = [
 ]
 TRIALS: dict[str, list[dict[str, Any]]] = {
     "drs_kfac": [
-        {"stability": stability, "step_size": step_size, "rate_factor": factor}
+        {"stability": stability, "step_size": step_size, "rate_factor": factor, "damping": 0.0}
         for stability, step_size, factor in [
             (5.0, 1.0, 1.0),
             (20.0, 1.0, 1.0),

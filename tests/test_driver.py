@@ -50,7 +50,7 @@ def counting_method(_):
         return jnp.zeros((256, 3)).at[ids, batch.labels].add(weights)
 
     def step(state, task, block):
-        return {**state, "trained": state["trained"] + count(block)}, base.Info(0.0, 0.0, 0.0)
+        return {**state, "trained": state["trained"] + count(block)}, base.Info(*jnp.zeros(3))
 
     return base.Method(
         init=lambda _: {"trained": jnp.zeros((256, 3)), "passed": jnp.zeros((256, 3))},

@@ -23,15 +23,16 @@ from drsjax.settings import POSITIVE, RELAXATION, one_of, setting
 
 @dataclass(frozen=True)
 class Settings(latent.LatentSettings):
+    rate_factor: float = setting(0.25, "Multiplies `train.learning_rate`.", POSITIVE)
     schedule: str = setting("constant", "The rate within each task.", one_of("cosine", "constant"))
     alpha: float = setting(2.0, "The order of the divergence.", POSITIVE)
     step_size: float = setting(0.5, "gamma, the prox parameter.", POSITIVE)
     relaxation: float = setting(0.7, "The share of y - x added to u.", RELAXATION)
-    inner_steps: int = setting(70, "K, the updates in prox_f.", POSITIVE)
+    inner_steps: int = setting(65, "K, the updates in prox_f.", POSITIVE)
     warm_start: bool = setting(False, "Start prox_f from the previous x, not from u.")
     reflect_decoder: bool = setting(False, "Reflect the decoder and head as textbook DRS does.")
     prox_g: str = setting(
-        "exact",
+        "gradient",
         "The exact prox through the latent's biases, or gradient steps on the encoder.",
         one_of("exact", "gradient"),
     )

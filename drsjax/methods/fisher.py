@@ -30,6 +30,9 @@ class FisherSettings(MethodSettings):
         one_of("output", "latent"),
     )
     temperature: float = setting(2.0, "Divides the logits in the output Fisher.", POSITIVE)
+    damping: float = setting(
+        0.1, "Added to each G, as a share of its mean eigenvalue.", NON_NEGATIVE
+    )
     rank: int = setting(0, "Eigenvectors kept per factor; 0 keeps all.", NON_NEGATIVE)
 
 
@@ -98,4 +101,4 @@ def remember(
         return curvature.batch_sums(model.probe, score, anchor, batch.images, weights, batch.key)
 
     total = curvature.add_task(memory.total, sum_over_task(sums))
-    return Memory(anchor, total, curvature.merge(total, settings.rank or None))
+    return Memory(anchor, total, curvature.merge(total, settings.rank or None, settings.damping))

@@ -32,7 +32,7 @@ def flatten(x: Array) -> Array:
 
 
 def pool_windows(x: Array) -> Array:
-    """Puts each 2x2 window on axes 2 and 4. A reduction over them has no scatter in its gradient."""
+    """Puts each 2x2 window on axes 2 and 4. Reducing them puts no scatter in the gradient."""
     batch, height, width, channels = x.shape
     x = x[:, : height - height % 2, : width - width % 2]
     return x.reshape(batch, height // 2, 2, width // 2, 2, channels)

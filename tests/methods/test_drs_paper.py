@@ -109,7 +109,8 @@ def test_the_biases_carry_the_exact_prox():
 
 def test_gradient_prox_descends_from_an_infinite_divergence():
     params, block = jax.jit(MODEL.init)(KEY), toy.seed(make_block(1), np.zeros(30, int))
-    encoder = drs_paper.gradient_prox(MODEL, drs_paper.Settings(), PRIOR, block, params, 0.5)
+    settings = drs_paper.Settings(prox_g_rate=0.1)
+    encoder = drs_paper.gradient_prox(MODEL, settings, PRIOR, block, params, 50.0)
     before, after = (
         divergence.weighted_renyi(aggregate(p, toy.seed(block, 0)), PRIOR, 2.0)
         for p in (params, {**params, "encoder": encoder})

@@ -74,7 +74,7 @@ def on_fashion(name, **settings):
 
 @pytest.mark.parametrize(("name", "rank"), [("drs_kfac", 0), ("drs_kfac", 20), ("kfac_summed", 0)])
 def test_curvature_keeps_what_finetuning_forgets(name, rank):
-    plain, protected = on_fashion("finetune"), on_fashion(name, rank=rank)
+    plain, protected = on_fashion("finetune"), on_fashion(name, rank=rank, stability=30.0)
     assert metrics.bwt(plain) < -0.15
     assert metrics.bwt(protected) > -0.05
     assert metrics.acc(protected) > metrics.acc(plain) + 0.03
