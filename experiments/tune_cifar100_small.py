@@ -1,4 +1,4 @@
-"""Chooses each method's settings for `cifar100_small` on validation accuracy, in six trials each.
+"""Chooses each method's settings for `cifar100_small` on validation accuracy, in five trials each.
 
     python experiments/tune_cifar100_small.py --workdir=DIR [--path=cifar100.npz]
 
@@ -16,37 +16,32 @@ from drsjax import config, data, experiment, workdir
 from drsjax.settings import DataSettings
 
 SEED = 100
-RATES = [
-    {"rate_factor": factor, "schedule": schedule}
-    for factor, schedule in [(f, "cosine") for f in (0.25, 0.5, 1.0, 2.0, 4.0)]
-    + [(1.0, "constant")]
-]
-TRIALS: dict[str, list[dict[str, Any]]] = {
-    "drs_kfac": [
-        {"stability": stability, "step_size": step_size, "rate_factor": factor, "damping": 0.0}
-        for stability, step_size, factor in [
-            (5.0, 1.0, 1.0),
-            (20.0, 1.0, 1.0),
-            (80.0, 1.0, 1.0),
-            (5.0, 1.0, 2.0),
-            (5.0, 5.0, 1.0),
-            (4.0, 0.4, 1.0),
-        ]
-    ],
-    "drs_paper": [
-        {"prox_g": prox_g, "inner_steps": steps, "loss_scale": scale, "rate_factor": factor}
-        for prox_g, steps, scale, factor in [
-            ("exact", 70, "mean", 1.0),
-            ("exact", 70, "sum", 1.0),
-            ("gradient", 65, "mean", 1.0),
-            ("gradient", 65, "sum", 1.0),
-            ("gradient", 65, "sum", 0.25),
-            ("gradient", 30, "mean", 0.25),
-        ]
-    ],
-    "finetune": RATES,
-    "single": RATES,
-    "joint": RATES,
+
+
+def trials(keys: str, *rows: tuple[Any, ...]) -> list[dict[str, Any]]:
+    return [dict(zip(keys.split(), row, strict=True)) for row in rows]
+
+
+TRIALS = {
+    "drs_kfac": trials(
+        "temperature stability step_size",
+        (2.0, 5.0, 1.0),
+        (4.0, 5.0, 1.0),
+        (4.0, 10.0, 1.0),
+        (4.0, 20.0, 1.0),
+        (4.0, 10.0, 3.0),
+    ),
+    "drs_paper": trials(
+        "prox_g inner_steps loss_scale rate_factor",
+        ("exact", 70, "sum", 0.25),
+        ("gradient", 65, "sum", 0.25),
+        ("gradient", 65, "mean", 0.25),
+        ("gradient", 65, "sum", 1.0),
+        ("gradient", 135, "sum", 0.25),
+    ),
+    "finetune": trials("rate_factor", (0.0625,), (0.125,), (0.25,), (0.5,), (1.0,)),
+    "single": trials("rate_factor", (0.5,), (1.0,), (2.0,), (3.0,), (4.0,)),
+    "joint": trials("rate_factor", (0.5,), (1.0,), (2.0,), (3.0,), (4.0,)),
 }
 
 

@@ -19,7 +19,7 @@ def build(context: Context, settings: Settings) -> Method:
     model, optimizer = context.model, base.adam(context, settings)
 
     def init(key: Array) -> State:
-        heads = jax.vmap(model.init_head)(jax.random.split(key, context.num_tasks))
+        heads = base.zeros_stack(model.init_head(), context.num_tasks)
         params = {**model.init(key), "head": heads}
         return State(params, heads, optimizer.init(params))
 

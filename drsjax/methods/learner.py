@@ -42,16 +42,16 @@ def shared(params: Params) -> Params:
 
 
 def init(context: Context, optimizer: optax.GradientTransformation, key: Array) -> State:
-    params = {**context.model.init(key), "head": context.model.init_head(key)}
+    params = {**context.model.init(key), "head": context.model.init_head()}
     heads = base.zeros_stack(params["head"], context.num_tasks)
     return State(params, heads, optimizer.init(params))
 
 
 def begin_task(
-    model: Model, optimizer: optax.GradientTransformation, state: State, task: Task
+    model: Model, optimizer: optax.GradientTransformation, state: State, _: Task
 ) -> State:
     """Starts a new head, a fresh optimiser and, if there is one, u at the current weights."""
-    params = {**state.params, "head": model.init_head(task.key)}
+    params = {**state.params, "head": model.init_head()}
     u = params if state.u else ()
     return state._replace(params=params, optimizer_state=optimizer.init(params), u=u)
 

@@ -1,6 +1,5 @@
 """`single`: a separate network for each task. It cannot forget, and it transfers nothing."""
 
-import jax
 from jax import Array
 
 from drsjax.methods import base, finetune, learner
@@ -20,7 +19,7 @@ def build(context: Context, settings: Settings) -> Method:
         )
 
     def begin_task(state: State, task: Task) -> State:
-        params = context.model.init(jax.random.fold_in(task.key, 0))
+        params = context.model.init(task.key)
         return plain.begin_task(state._replace(params=params), task)
 
     def end_task(state: State, task: Task, _: SumOverTask) -> State:

@@ -35,7 +35,8 @@ class Model(NamedTuple):
 
     Attributes:
         init: `init(key)` gives the encoder's and the decoder's parameters.
-        init_head: `init_head(key)` gives one head.
+        init_head: `init_head()` gives a head of zeros. A random one would send large, meaningless
+            gradients into the shared layers at the start of each task.
         apply: `apply(params, images, key)`. A key of None turns dropout off and sets z to its mean.
         probe: `probe(params, images, offsets)` is `apply` without a key that adds `offsets[path]`
             to the output of each linear layer. It also returns those layers' inputs, as patches
@@ -44,7 +45,7 @@ class Model(NamedTuple):
     """
 
     init: Callable[[Array], Params]
-    init_head: Callable[[Array], Params]
+    init_head: Callable[[], Params]
     apply: Callable[[Params, Array, Array | None], Output]
     probe: Callable[[Params, Array, Layers], tuple[Output, Layers]]
     image_shape: tuple[int, ...]
@@ -114,10 +115,10 @@ def build(settings: ModelSettings, image_shape: tuple[int, ...], head_size: int)
         output: Any = network.apply({"params": params}, images, key is not None, rngs=rngs)
         return output
 
-    def init_head(key: Array) -> Params:
-        output = jax.eval_shape(lambda: apply(init(key), jnp.zeros((1, *image_shape)), None))
-        kernel = nn.initializers.lecun_normal()(key, (output.hidden.shape[-1], head_size))
-        return {"kernel": kernel, "bias": jnp.zeros(head_size)}
+    def init_head() -> Params:
+        images = jnp.zeros((1, *image_shape))
+        width = jax.eval_shape(lambda: apply(init(jax.random.key(0)), images, None)).hidden.shape[1]
+        return {"kernel": jnp.zeros((width, head_size)), "bias": jnp.zeros(head_size)}
 
     def probe(params: Params, images: Array, offsets: Layers) -> tuple[Output, Layers]:
         inputs: Layers = {}

@@ -73,7 +73,7 @@ def test_only_a_key_brings_randomness(changes, random, rng):
 
 def test_heads_can_sit_on_z_and_the_features():
     settings = dataclasses.replace(toy.MODEL, decoder_depth=0, decoder_features=True)
-    head = jax.eval_shape(models.build(settings, (4, 4, 3), 5).init_head, KEY)
+    head = jax.eval_shape(models.build(settings, (4, 4, 3), 5).init_head)
     chex.assert_shape(head["kernel"], (8 + 64, 5))
 
 
