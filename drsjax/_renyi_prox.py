@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from drsjax import divergence
 
@@ -77,7 +78,7 @@ def _minimise(problem: _Problem, num_cells: int) -> Array:
     return jnp.take_along_axis(low, best[None], axis=0)[0]
 
 
-def solve(*arguments: Array | float, convex: bool) -> tuple[Array, Array]:
+def solve(*arguments: ArrayLike, convex: bool) -> tuple[Array, Array]:
     """The prox from (m0, l0, mp, lp, c, alpha). `convex` promises that alpha >= 1."""
     dtype = jnp.result_type(float, *arguments)
     m0, l0, mp, lp, c, alpha = jnp.broadcast_arrays(*(jnp.asarray(a, dtype) for a in arguments))

@@ -29,7 +29,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         epilog="\n".join(
             [
-                "settings, as no config file has set them:",
+                "settings and their defaults:",
                 "  --config.seeds='(0,1,2)'",
                 *settings,
             ]

@@ -51,9 +51,11 @@ def join(params: PyTree, matrices: dict[str, Array], others: dict[str, Array]) -
     leaves = dict(others)
     for name, matrix in matrices.items():
         leaves[f"{name}.kernel"], leaves[f"{name}.bias"] = matrix[:-1], matrix[-1]
-    return jax.tree.map_with_path(
-        lambda path, leaf: leaves.get(_name(path), leaf).reshape(leaf.shape), params
-    )
+
+    def replace(path: Any, leaf: Array) -> Array:
+        return leaves.get(_name(path), leaf).reshape(leaf.shape)
+
+    return jax.tree.map_with_path(replace, params)
 
 
 def batch_sums(

@@ -1,4 +1,4 @@
-"""What results.json and summary.json hold. docs/results.md describes each field."""
+"""What results.json and summary.json hold. docs/outputs.md describes each field."""
 
 import platform
 from collections.abc import Mapping, Sequence

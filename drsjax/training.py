@@ -65,19 +65,19 @@ def _position(driver: Driver, progress: Progress) -> str:
 
 
 def _mark_failed(driver: Driver, progress: Progress, broken: np.ndarray) -> None:
-    for i in np.flatnonzero(broken & (progress.failed_stage < 0)):
+    for i in np.flatnonzero(broken & (progress.failed_stage < 0)).tolist():
         progress.failed_stage[i] = progress.stage
         tqdm.write(f"Seed {driver.streams[i].seed} diverged in task {progress.stage + 1}.")
 
 
 def _record_block(driver: Driver, progress: Progress, info: Info, log: BinaryIO) -> None:
     steps = driver.steps_done(progress.stage, progress.block)
-    for i in np.flatnonzero((steps > 0) & (progress.failed_stage < 0)):
+    for i in np.flatnonzero((steps > 0) & (progress.failed_stage < 0)).tolist():
         place = LOG_FORMAT, driver.streams[i].seed, progress.stage + 1, steps[i]
         values = ("" if np.isnan(column[i]) else f"{column[i]:.6g}" for column in info)
         log.write(",".join([*map(str, place), *values]).encode() + b"\n")
     log.flush()
-    _mark_failed(driver, progress, ~(info.loss < _MAX_LOSS))
+    _mark_failed(driver, progress, ~np.less(info.loss, _MAX_LOSS))
 
 
 def _evaluate(driver: Driver, states: States, progress: Progress) -> None:

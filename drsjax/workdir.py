@@ -48,7 +48,7 @@ def read_json(path: Path, *keys: str) -> dict[str, Any]:
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested mappings as one, with dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         nested = isinstance(value, Mapping)
         flat |= flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value}

@@ -68,7 +68,7 @@ def test_kill_9_changes_no_bit(toy_npz, tmp_path):
 @pytest.mark.parametrize(
     ("method", "step", "place"),
     [
-        ("drs_paper", 7, "in task 2 of 3, at step 16 of 36"),
+        ("drs_paper", 5, "in task 2 of 3, at step 6 of 36"),
         ("single", 5, "after task 1 of 3"),
         ("joint", 3, "at step 18 of 108"),
     ],

@@ -9,7 +9,6 @@ import io
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
 from typing import Any, ClassVar
 
 import filelock
@@ -31,10 +30,10 @@ def _root() -> Path:
     return Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()
 
 
-class _Images(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class _Images(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     VERSION = tfds.core.Version("1.0.0")
 
-    READER: ClassVar[ModuleType]
+    READER: Any  # the module that parses the files
     SIDE: ClassVar[int]
     URL: ClassVar[str]
     SIZE: ClassVar[int]

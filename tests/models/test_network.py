@@ -41,19 +41,24 @@ def test_every_encoder_takes_drs_steps(encoder, method):
         dataset=dataset,
         num_tasks=2,
         model=dataclasses.replace(toy.MODEL, encoder=encoder, dropout=0.1),
-        train=TrainSettings(epochs=1, batch_size=2, learning_rate=1e-4),
+        train=TrainSettings(epochs=3, batch_size=2, learning_rate=1e-4),
         inner_steps=1,
+        **({"prox_g_steps": 1} if method == "drs_paper" else {}),
     )
     states = driver.init()
     before = driver.to_host([state.params for state in states])
-    for block in range(2):
+    for block in range(3):
         states, info = driver.step(states, 0, block)
         assert np.isfinite(info).all()
     change = optax.tree.sub(driver.to_host([state.params for state in states]), before)
     assert all(np.any(layer["bias"]) for layer in change["encoder"].values())
-    # The widest encoders' eigendecompositions take minutes, so only shapes are checked here.
-    seeds_state = jax.eval_shape(lambda states: driver.end_task(states, 0), states)
-    chex.assert_trees_all_equal_shapes_and_dtypes(seeds_state, states)
+    if (encoder, method) == ("resnet18", "drs_kfac"):  # Its eigendecompositions take a minute.
+        ended = jax.eval_shape(lambda states: driver.end_task(states, 0), states)
+        chex.assert_trees_all_equal_shapes_and_dtypes(ended, states)
+    else:
+        memory = driver.end_task(states, 0)[0].memory
+        chex.assert_tree_all_finite(memory)
+        assert optax.tree.norm(memory.total if method == "drs_kfac" else memory) > 0
 
 
 @pytest.mark.parametrize(
