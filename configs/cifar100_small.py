@@ -15,7 +15,7 @@ def get_config() -> ConfigDict:
     config.model.encoder = "small_cnn"
     config.train.epochs = 10
     # The winners of experiments/tune_cifar100_small.py, where they are not the defaults.
-    config.finetune.rate_factor = 0.25
+    config.finetune.rate_factor = 0.125
     config.single.rate_factor = 2.0
-    config.joint.rate_factor = 2.0
+    config.joint.rate_factor = 0.5
     return config

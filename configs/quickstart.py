@@ -13,6 +13,10 @@ def get_config() -> ConfigDict:
     config.methods = ("finetune", "drs_paper", "drs_kfac")
     config.data.name = "fashion_mnist_sample"
     config.data.num_tasks = 5
+    config.data.image_size = 16
     config.model.encoder = "small_cnn"
+    config.model.decoder_width = 128
     config.train.epochs = 5
+    config.drs_paper.rate_factor = 1.0
+    config.drs_paper.inner_steps = 20
     return config

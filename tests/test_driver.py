@@ -13,10 +13,13 @@ from drsjax.settings import TrainSettings
 UNEVEN = data.from_arrays(**toy.arrays((10, 60, 25, 40, 15, 50, 20)))
 
 
-@pytest.mark.parametrize("name", ["drs_kfac", "drs_paper"])
-def test_a_vmapped_seed_agrees_with_a_lone_one(name):
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("drs_kfac", {"inner_steps": 3}), ("drs_paper", {"inner_steps": 2, "prox_g_steps": 1})],
+)
+def test_a_vmapped_seed_agrees_with_a_lone_one(name, settings):
     train = TrainSettings(epochs=2, batch_size=16, crop=1, flip=True)
-    options = {"dataset": UNEVEN, "train": train, "inner_steps": 3}
+    options = {"dataset": UNEVEN, "train": train, **settings}
     together = toy.driver(name, seeds=(0, 1, 2), seeds_at_once=2, **options)
     alone = toy.driver(name, seeds=(1,), **options)
     assert [together.num_blocks(t) for t in range(2)] != [alone.num_blocks(t) for t in range(2)]

@@ -22,14 +22,14 @@ from drsjax.settings import NON_NEGATIVE, POSITIVE, one_of, setting
 
 @dataclass(frozen=True)
 class FisherSettings(MethodSettings):
-    stability: float = setting(10.0, "lambda, the weight of g.", NON_NEGATIVE)
+    stability: float = setting(5.0, "lambda, the weight of g.", NON_NEGATIVE)
     alpha: float = setting(2.0, "The order of the divergence; it only rescales lambda.", POSITIVE)
     fisher: str = setting(
         "output",
         "The Fisher of the predictions, or of the paper's weighted latent divergence.",
         one_of("output", "latent"),
     )
-    temperature: float = setting(4.0, "Divides the logits in the output Fisher.", POSITIVE)
+    temperature: float = setting(2.0, "Divides the logits in the output Fisher.", POSITIVE)
     damping: float = setting(
         0.1, "Added to each G, as a share of its mean eigenvalue.", NON_NEGATIVE
     )

@@ -24,7 +24,7 @@ class LatentSettings(MethodSettings):
         "One Gaussian from many: their product's 1/N-th power, or moment matching.",
         one_of("product", "moments"),
     )
-    loss_scale: str = setting("sum", "f over the task's examples.", one_of("mean", "sum"))
+    loss_scale: str = setting("mean", "f over the task's examples.", one_of("mean", "sum"))
 
 
 def loss_scale(settings: LatentSettings, task: Task) -> Array | float:

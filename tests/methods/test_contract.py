@@ -41,12 +41,11 @@ def test_learns_with_one_trace_and_a_state_of_fixed_shape(name):
 
 @pytest.mark.parametrize("name", ["kl_summed", "renyi_summed", "kfac_summed"])
 def test_a_summed_penalty_acts_and_at_zero_is_finetuning(name):
-    strong = {} if name == "kfac_summed" else {"loss_scale": "mean"}
     plain, on, off = (
         history[-1].params["encoder"]["mean"]["kernel"]
         for history, _ in (
             trained("finetune"),
-            trained(name, **strong),
+            trained(name),
             trained(name, stability=0.0),
         )
     )
