@@ -44,7 +44,8 @@ class _Images(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
         self._source, self._side = path, image_size or self.SIDE
         origin = files.digest(path, self.READER.wanted)[:24] if path else "official"
         folder = _root() / "drsjax" / f"{origin}_{self._side}px"
-        super().__init__(data_dir=folder, file_format="parquet")
+        # Not Parquet: through it, TFDS 4.9.10 returned only some of a larger split's examples.
+        super().__init__(data_dir=folder, file_format="array_record")
 
     @property
     def archive_name(self) -> str:
@@ -99,7 +100,9 @@ class _Images(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
         """The images and labels of "train" or "test", in their source's order."""
         num_parts = sum(name.startswith(split) for name in self.info.splits)
         parts = [self.as_data_source(f"{split}{part}") for part in range(num_parts)]
-        count = sum(map(len, parts))
+        count = sum(self.info.splits[f"{split}{part}"].num_examples for part in range(num_parts))
+        if sum(map(len, parts)) != count:
+            raise UserError(f"the cache {self.data_dir} is damaged; delete it")
         images = np.empty((count, self._side, self._side, 3), np.uint8)
         labels = np.empty(count, np.int32)
         for row, example in enumerate(part[i] for part in parts for i in range(len(part))):

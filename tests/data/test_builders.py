@@ -103,6 +103,15 @@ def test_cifar100(make, form, tmp_path):
     assert "tensorflow" not in sys.modules
 
 
+def test_thousands_of_examples_come_back_whole_and_in_order(tmp_path, rng):
+    records = rng.integers(0, 100, (2500, 3074), np.uint8)
+    contents = {"train.bin": records.tobytes(), "test.bin": records[::-1].tobytes()}
+    dataset = load("cifar100", write(tmp_path / "large", contents))
+    np.testing.assert_array_equal(dataset.y_train, records[:, 1])
+    np.testing.assert_array_equal(dataset.x_train[..., 0].reshape(-1, 1024), records[:, 2:1026])
+    np.testing.assert_array_equal(dataset.x_test, dataset.x_train[::-1])
+
+
 def test_a_split_stored_in_parts_comes_back_in_order(tmp_path, monkeypatch):
     monkeypatch.setattr(builders, "_PART_BYTES", 3 * 3072)
     assert_is_cifar(load("cifar100", cifar_binary(tmp_path)))
