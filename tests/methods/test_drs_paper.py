@@ -121,7 +121,7 @@ def test_gradient_prox_descends_from_an_infinite_divergence():
 
 def test_the_other_readings_train_and_the_prior_is_the_last_tasks_aggregate():
     options = {"aggregate": "moments", "prox_g": "gradient", "inner_steps": 16, "prox_g_steps": 2}
-    driver = toy.driver("drs_paper", **options)
+    driver = toy.driver("drs_paper", rate_factor=2.0, **options)
     assert driver.block_size == 18
     history, accuracy = toy.run(driver, num_stages=2)
     assert accuracy[0, 1, 1] >= 0.9
