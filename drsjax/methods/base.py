@@ -99,15 +99,15 @@ def adam(context: Context, settings: MethodSettings) -> optax.GradientTransforma
     return unless_padding(optax.GradientTransformationExtraArgs(inner.init, update))
 
 
-def mask_logits(logits: Array, batch: Batch) -> Array:
+def mask_logits(logits: Array, class_mask: Array) -> Array:
     """Rules out the outputs that a task with fewer classes does not use."""
-    return jnp.where(batch.class_mask, logits, -1e30)
+    return jnp.where(class_mask, logits, -1e30)
 
 
 def cross_entropy(logits: Array, batch: Batch) -> Array:
     """The mean negative log-likelihood of a training batch."""
     targets = jax.nn.one_hot(batch.labels, logits.shape[-1])
-    return optax.softmax_cross_entropy(mask_logits(logits, batch), targets).mean()
+    return optax.softmax_cross_entropy(mask_logits(logits, batch.class_mask), targets).mean()
 
 
 def task_loss(model: Model) -> Callable[[Params, Batch], Array]:

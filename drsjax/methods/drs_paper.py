@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 from drsjax import divergence, prox, splitting
 from drsjax.batch import Batch
 from drsjax.methods import base, latent, learner
-from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
+from drsjax.methods.base import Context, Info, Method, Task
 from drsjax.methods.learner import State
 from drsjax.models import Model, Params
 from drsjax.settings import POSITIVE, RELAXATION, one_of, setting
@@ -115,15 +115,11 @@ def build(context: Context, settings: Settings) -> Method:
         state = state._replace(params=new.x, u=new.u, optimizer_state=fit.optimizer_state)
         return state, base.summarise(fit, f_batches, new.residual)
 
-    def end_task(state: State, task: Task, sum_over_task: SumOverTask) -> State:
-        prior = latent.task_aggregate(settings.aggregate, model, state.params, task, sum_over_task)
-        return learner.keep_head(state, task)._replace(memory=prior)
-
     return Method(
         init=init,
         begin_task=partial(learner.begin_task, model, optimizer),
         step=step,
-        end_task=end_task,
+        end_task=partial(latent.end_task, model, settings),
         predict=partial(learner.predict, model),
         block_size=num_inner + (0 if exact else settings.prox_g_steps),
     )

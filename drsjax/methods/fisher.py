@@ -15,7 +15,7 @@ from jax import Array
 from drsjax import curvature, divergence
 from drsjax.batch import Batch
 from drsjax.methods import latent, learner
-from drsjax.methods.base import MethodSettings, SumOverTask, Task
+from drsjax.methods.base import MethodSettings, SumOverTask, Task, mask_logits
 from drsjax.models import Model, Output, Params, head_logits
 from drsjax.settings import NON_NEGATIVE, POSITIVE, one_of, setting
 
@@ -48,7 +48,7 @@ def output_score(
     head: Params, class_mask: Array, temperature: float, output: Output, key: Array
 ) -> Array:
     """The log-probability of a label drawn from the model at `temperature`."""
-    logits = jnp.where(class_mask, head_logits(head, output.hidden)[0] / temperature, -1e30)
+    logits = mask_logits(head_logits(head, output.hidden)[0] / temperature, class_mask)
     label = jax.random.categorical(key, logits)
     return jnp.vdot(jax.nn.one_hot(label, len(logits)), jax.nn.log_softmax(logits))
 

@@ -8,6 +8,7 @@ from jax import Array
 from drsjax import divergence
 from drsjax.batch import Batch
 from drsjax.methods.base import MethodSettings, SumOverTask, Task
+from drsjax.methods.learner import State, keep_head
 from drsjax.models import Model, Output, Params
 from drsjax.settings import NON_NEGATIVE, one_of, setting
 
@@ -69,6 +70,14 @@ def task_aggregate(
         return _sums(kind, model.apply(params, batch.images, None), batch.weights / task.size)
 
     return _gaussian(kind, sum_over_task(sums))
+
+
+def end_task(
+    model: Model, settings: LatentSettings, state: State, task: Task, sum_over_task: SumOverTask
+) -> State:
+    """Keeps the task's head, and makes its aggregate the prior."""
+    prior = task_aggregate(settings.aggregate, model, state.params, task, sum_over_task)
+    return keep_head(state, task)._replace(memory=prior)
 
 
 def first_prior(params: Params) -> Gaussian:

@@ -7,7 +7,7 @@ from jax import Array
 
 from drsjax.batch import Batch
 from drsjax.methods import base, latent, learner
-from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
+from drsjax.methods.base import Context, Info, Method, Task
 from drsjax.methods.learner import State
 from drsjax.models import Params, head_logits
 from drsjax.settings import POSITIVE, setting
@@ -35,9 +35,6 @@ def build(context: Context, settings: Settings) -> Method:
 
         return learner.descend(loss, optimizer, state, block)
 
-    def end_task(state: State, task: Task, sum_over_task: SumOverTask) -> State:
-        prior = latent.task_aggregate(settings.aggregate, model, state.params, task, sum_over_task)
-        return learner.keep_head(state, task)._replace(memory=prior)
-
     begin_task = partial(learner.begin_task, model, optimizer)
+    end_task = partial(latent.end_task, model, settings)
     return Method(init, begin_task, step, end_task, partial(learner.predict, model))
