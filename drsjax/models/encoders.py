@@ -10,7 +10,7 @@ from collections.abc import Callable
 import flax.linen as nn
 from jax import Array
 
-from drsjax.models.layers import Conv, dense_relu, flatten, pool_windows
+from drsjax.models.layers import Conv, GroupNorm, dense_relu, flatten, pool_windows
 
 Dropout = Callable[[Array, float], Array]
 
@@ -52,8 +52,10 @@ def alexnet(x: Array, drop: Dropout, rate: float) -> Array:
     """The five-layer AlexNet of HAT and SPG. A `rate` of 0.5 gives their dropout of 0.2 and 0.5."""
     sizes = (4, 3, 2) if min(x.shape[1:3]) >= 32 else (3, 2, 2)
     for features, size, share in zip((64, 128, 256), sizes, (0.4, 0.4, 1.0), strict=True):
-        x = drop(nn.relu(Conv(features, size, padding=0)(x)), share * rate)
-        x = pool_windows(x).max(axis=(2, 4))
+        x = drop(Conv(features, size, padding=0)(x), share * rate)
+        x = nn.relu(
+            pool_windows(x).max(axis=(2, 4))
+        )  # ReLU commutes with both, and is cheaper last
     x = drop(dense_relu(flatten(x), 2048), rate)
     return drop(dense_relu(x, 2048), rate)
 
@@ -63,7 +65,7 @@ def resnet18(x: Array, drop: Dropout, rate: float) -> Array:
 
     def normed(x: Array, features: int, size: int = 3, stride: int = 1) -> Array:
         x = Conv(features, size, stride, padding=size // 2)(x)
-        return nn.GroupNorm(num_groups=32)(x)
+        return GroupNorm()(x)
 
     x = nn.relu(normed(x, 64))
     for features in (64, 64, 128, 128, 256, 256, 512, 512):

@@ -1,7 +1,8 @@
 """The layers that the networks are made of."""
 
 import flax.linen as nn
-from jax import Array
+import jax.numpy as jnp
+from jax import Array, lax
 
 from drsjax.models import conv
 
@@ -21,6 +22,26 @@ class Conv(nn.Module):
         kernel = self.param("kernel", he_normal, (self.size, self.size, x.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         return conv.conv(x, kernel, self.stride, self.padding) + bias[None, None, None]
+
+
+class GroupNorm(nn.Module):
+    """Flax's `GroupNorm`, from each channel's moments: sums along whole rows are the fast ones."""
+
+    num_groups: int = 32
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        batch, channels = len(x), x.shape[-1]
+        scale = self.param("scale", nn.initializers.ones, (channels,))
+        bias = self.param("bias", nn.initializers.zeros, (channels,))
+
+        def group_mean(values: Array) -> Array:
+            groups = values.mean(axis=(1, 2)).reshape(batch, self.num_groups, -1)
+            return groups.mean(axis=-1).repeat(groups.shape[-1], axis=-1)
+
+        mean = group_mean(x)
+        gain = scale[None] * lax.rsqrt(jnp.maximum(group_mean(x * x) - mean**2, 0) + 1e-6)
+        return x * gain[:, None, None] + (bias[None] - mean * gain)[:, None, None]
 
 
 def dense_relu(x: Array, features: int) -> Array:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from drsjax.errors import UserError
-from drsjax.models import conv
+from drsjax.models import windows
 from drsjax.models.encoders import ENCODERS, MIN_IMAGE_SIZE
 from drsjax.models.layers import Conv, dense_relu
 from drsjax.settings import ModelSettings
@@ -129,7 +129,9 @@ def build(settings: ModelSettings, image_shape: tuple[int, ...], head_size: int)
                 return output
             inputs[layer.path] = args[0]
             if isinstance(layer, Conv):
-                inputs[layer.path] = conv.patches(args[0], layer.size, layer.stride, layer.padding)
+                inputs[layer.path] = windows.patches(
+                    args[0], layer.size, layer.stride, layer.padding
+                )
             return output + offsets.get(layer.path, 0)
 
         with nn.intercept_methods(tap):

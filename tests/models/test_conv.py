@@ -4,7 +4,14 @@ import numpy as np
 import pytest
 from scipy import signal
 
-from drsjax.models import conv
+from drsjax.models import conv, winograd
+
+
+def results(function, x, kernel, *options):
+    def loss(x, kernel):
+        return jax.numpy.sin(function(x, kernel, *options)).sum()
+
+    return jax.jit(jax.vmap(jax.value_and_grad(loss, (0, 1))))(x, kernel)
 
 
 @pytest.mark.parametrize(
@@ -20,16 +27,27 @@ from drsjax.models import conv
         (3, 2, 1, 1, 2),
     ],
 )
-def test_cpu_path_matches_xla_under_vmap(size, stride, padding, height, width, float64, rng):
+def test_patch_conv_matches_xla_under_vmap(size, stride, padding, height, width, float64, rng):
     x, kernel = rng.normal(size=(2, 3, height, width, 2)), rng.normal(size=(2, size, size, 2, 4))
+    found = results(conv.patch_conv, x, kernel, stride, padding)
+    expected = results(conv.stock_conv, x, kernel, stride, padding)
+    chex.assert_trees_all_close(found, expected, atol=1e-10)
 
-    def results(function):
-        def loss(x, kernel):
-            return jax.numpy.sin(function(x, kernel, stride, padding)).sum()
 
-        return jax.jit(jax.vmap(jax.value_and_grad(loss, (0, 1))))(x, kernel)
+@pytest.mark.parametrize(
+    ("padding", "height", "width"), [(1, 8, 4), (0, 14, 6), (1, 5, 7), (0, 4, 9), (2, 4, 4)]
+)
+def test_winograd_matches_xla_under_vmap(padding, height, width, float64, rng):
+    x, kernel = rng.normal(size=(2, 3, height, width, 2)), rng.normal(size=(2, 3, 3, 2, 4))
+    found = results(winograd.conv, x, kernel, padding)
+    chex.assert_trees_all_close(found, results(conv.stock_conv, x, kernel, 1, padding), atol=1e-9)
 
-    chex.assert_trees_all_close(results(conv.cpu_conv), results(conv.stock_conv), atol=1e-10)
+
+def test_a_wide_layer_rounds_little_in_float32(rng):
+    x, kernel = rng.normal(size=(1, 2, 8, 8, 64)), rng.normal(size=(1, 3, 3, 64, 32)) / 24
+    found, expected = (results(f, x, kernel, 1, 1)[1] for f in (conv.conv, conv.stock_conv))
+    for ours, exact in zip(found, expected, strict=True):
+        assert 0 < np.abs(ours - exact).max() < 5e-5 * np.abs(exact).max()
 
 
 def test_matches_scipy(rng):
@@ -38,13 +56,16 @@ def test_matches_scipy(rng):
     np.testing.assert_allclose(conv.conv(x, kernel, 2, 1)[0, ..., 0], expected, atol=1e-5)
 
 
-def test_gradient_holds_only_channels_last_convolutions():
-    """The other layouts are the ones that are slow inside a scan."""
+@pytest.mark.parametrize(("stride", "channels"), [(2, 3), (1, 32)])
+def test_the_cpu_gradient_holds_no_convolution(stride, channels, monkeypatch):
+    """XLA's are the ones that are slow inside a scan."""
 
-    def loss(x, kernel):
-        return (conv.cpu_conv(x, kernel, 2, 1) ** 2).sum()
+    def program(backend):
+        monkeypatch.setattr(jax, "default_backend", lambda: backend)
+        gradient = jax.grad(lambda x, kernel: (conv.conv(x, kernel, stride, 1) ** 2).sum(), (0, 1))
+        return str(
+            jax.make_jaxpr(gradient)(np.ones((2, 8, 8, channels)), np.ones((3, 3, channels, 32)))
+        )
 
-    lowered = jax.jit(jax.grad(loss, (0, 1))).lower(np.ones((2, 8, 8, 3)), np.ones((3, 3, 3, 4)))
-    lines = [line for line in lowered.as_text().splitlines() if "stablehlo.convolution" in line]
-    assert lines
-    assert all("[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]" in line for line in lines)
+    assert "conv_general_dilated" in program("gpu")
+    assert "conv_general_dilated" not in program("cpu")
