@@ -1,0 +1,1 @@
+"""Speed and memory, against PyTorch and Avalanche. Run `python -m benchmarks --help`."""

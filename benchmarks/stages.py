@@ -1,0 +1,85 @@
+"""drsjax's contestants that time parts of a run, through the real driver.
+
+They need JAX, Flax, Optax, Chex and Pillow, and no data.
+"""
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import jax
+
+from benchmarks import images, race
+from drsjax import data, models
+from drsjax.driver import Driver, States
+from drsjax.methods import METHODS
+from drsjax.methods.base import Context
+from drsjax.settings import ModelSettings, RunSettings, TrainSettings
+
+_COMPILED = "/jax/core/compile/backend_compile_duration"
+
+
+def _driver(
+    method: str,
+    encoder: str,
+    dataset: data.Dataset,
+    num_tasks: int,
+    epochs: int,
+    num_seeds: int = 1,
+    validation_fraction: float = 0.1,
+    seeds_at_once: int = 0,
+) -> Driver:
+    streams = [data.deal(dataset, num_tasks, validation_fraction, s) for s in range(num_seeds)]
+    model = models.build(ModelSettings(encoder), (32, 32, 3), len(streams[0].classes[0]))
+    learner = METHODS[method].build(Context(model, num_tasks, 1e-3), METHODS[method].Settings())
+    return Driver(learner, dataset, streams, TrainSettings(epochs), RunSettings(seeds_at_once))
+
+
+def _dataset(*sizes: int) -> data.Dataset:
+    arrays: Any = images.arrays(*sizes)
+    return data.from_arrays(**arrays)
+
+
+def steps(encoder: str, num_steps: int, num_seeds: int = 1) -> Iterator[race.Sample]:
+    """`num_steps` of `finetune` (a multiple of 10) in each round, with all seeds in one `vmap`."""
+    dataset = _dataset(10, 64, 1)  # 10 steps an epoch
+    states: States = []
+
+    def start() -> Driver:
+        driver = _driver("finetune", encoder, dataset, 1, num_steps // 10, num_seeds, 0, num_seeds)
+        states.extend(driver.init())
+        driver.begin_task(states, 0)
+        driver.train(states, 0, seconds=0)
+        return driver
+
+    driver, first = race.timed(start)
+    while True:
+        step = race.seconds(lambda: driver.train(states, 0)) / num_steps
+        sample = {"step_ms": 1e3 * step / num_seeds, "start_s": first - 10 * step}
+        if stats := jax.local_devices()[0].memory_stats():
+            sample["device_mb"] = stats["peak_bytes_in_use"] / 1e6
+        yield sample
+
+
+def late_task(number: int, num_tasks: int) -> Iterator[race.Sample]:
+    """Learns the tasks before task `number` with `drs_kfac`, then that one in each round."""
+    driver = _driver("drs_kfac", "small_cnn", _dataset(2 * num_tasks, 100, 10), num_tasks, 10)
+    states, events = driver.init(), []
+
+    def listen(event: str, duration_secs: float, **_: Any) -> None:
+        events.append(event)
+
+    def learn(task: int) -> None:
+        driver.begin_task(states, task)
+        driver.train(states, task)
+        driver.end_task(states, task)
+        jax.block_until_ready(states)
+
+    for task in itertools.chain(range(number - 1), itertools.repeat(number - 1)):
+        seconds = race.seconds(partial(learn, task))
+        driver.evaluate(states, task + 1 if task in (0, number - 1) else 1)
+        if task == 0:
+            jax.monitoring.register_event_duration_secs_listener(listen)
+        if task == number - 1:
+            yield {"task_s": seconds, "compilations": events.count(_COMPILED)}
