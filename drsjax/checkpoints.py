@@ -4,7 +4,10 @@ A checkpoint is a folder named by its step. Orbax writes it under another name a
 a folder with a number for a name was once whole, and the highest is whole now.
 """
 
+import contextlib
 import shutil
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +46,28 @@ def save(folder: Path, step: int, tree: Any) -> None:
     with context:
         ocp.save(folder.absolute() / str(step), {**arrays, "format": np.asarray(FORMAT)})
     prune(folder)
+
+
+@contextlib.contextmanager
+def saver(folder: Path) -> Iterator[Callable[[int, Any], None]]:
+    """Gives `save(step, tree)`, which writes in the background; `tree` must then stay as it is.
+
+    Each call, and the context's end, waits for the save before it and raises what that raised.
+    """
+    pending: list[Future[None]] = []
+
+    def wait() -> None:
+        while pending:
+            pending.pop().result()
+
+    with ThreadPoolExecutor(1) as writer:
+
+        def start(step: int, tree: Any) -> None:
+            wait()
+            pending.append(writer.submit(save, folder, step, tree))
+
+        yield start
+        wait()
 
 
 def restore(path: Path, like: Any) -> Any:

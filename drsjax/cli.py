@@ -1,10 +1,13 @@
 """The `drsjax` command."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
+
+import jax
 
 from drsjax import config, experiment
 from drsjax.errors import UserError
@@ -62,10 +65,20 @@ def _overrides(arguments: Sequence[str]) -> dict[str, str]:
     return found
 
 
+def _keep_compiled_programs() -> None:
+    """Turns on JAX's compilation cache, unless the user has set one up."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+        jax.config.update("jax_compilation_cache_dir", str(home / "drsjax" / "compiled"))
+        jax.config.update("jax_compilation_cache_max_size", 2**30)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
 def _run(arguments: Sequence[str] | None) -> None:
     options, rest = _parser().parse_known_args(arguments)
     name, values = config.resolve(options.config, _overrides(rest))
     root = Path(options.workdir or config.default_workdir(name, values)).expanduser()
+    _keep_compiled_programs()
     for method, results in experiment.run(config.to_experiment(values), root).items():
         if len(results["failed"]) == len(results["seeds"]):
             raise UserError(f"every seed of {method} diverged; try a lower train.learning_rate")
@@ -77,6 +90,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _run(arguments)
     except (UserError, OSError) as error:
         print("drsjax: error:", *str(error).split(), file=sys.stderr)
+        return 1
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        advice = "lower run.device_gb or run.seeds_at_once, and the same workdir resumes"
+        print(f"drsjax: error: the device ran out of memory; {advice}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("drsjax: interrupted; the same command resumes", file=sys.stderr)

@@ -65,6 +65,7 @@ def batch_sums(
     inputs: Array,
     weights: Array,
     key: Array,
+    positions: int = 0,
 ) -> Fisher:
     """Weighted sums over a batch of A, G and the diagonal. A averages positions; G adds them.
 
@@ -75,7 +76,8 @@ def batch_sums(
         params: Where the Fisher is taken.
         inputs: The batch.
         weights: One for each example; 1 / N over a whole dataset gives its Fisher.
-        key: Randomness for `score`.
+        key: Randomness for `score` and `positions`.
+        positions: If above 0, a convolution's A takes this many random patches of an example.
     """
     shapes = jax.eval_shape(probe, params, inputs[:1], {})[1]
     matrices, others = split(params, [".".join(path) for path in shapes])
@@ -98,9 +100,13 @@ def batch_sums(
         return rows.T @ rows
 
     layers = {}
+    draws = jax.random.uniform(jax.random.fold_in(key, len(inputs)), (len(inputs), positions, 1))
     for path, x in layer_inputs.items():
+        x = x.reshape(len(x), -1, x.shape[-1])
+        if 0 < positions < x.shape[1]:
+            x = jnp.take_along_axis(x, (draws * x.shape[1]).astype(int), axis=1, mode="clip")
         x = jnp.concatenate([x, jnp.ones_like(x[..., :1])], axis=-1)
-        layers[".".join(path)] = moment(x) / x[0, ..., 0].size, moment(output_grads[path])
+        layers[".".join(path)] = moment(x) / x.shape[1], moment(output_grads[path])
     return Fisher(layers, {k: jnp.tensordot(weights, g**2, 1) for k, g in other_grads.items()})
 
 
@@ -125,7 +131,7 @@ def merge(total: Fisher, rank: int | None = None, damping: float = 0.0) -> Fishe
     """
 
     def factorize(matrix: Array) -> kronecker.Factor:
-        return kronecker.factorize(matrix, rank)
+        return kronecker.sketch(matrix, rank)
 
     if jax.default_backend() == "cpu":
         # Batched eigendecompositions that run side by side can deadlock jaxlib's thread pool.

@@ -1,137 +1,39 @@
-"""Runs one method on many seeds. Only this module applies `jit` and the `vmap` over seeds.
+"""Takes one method through training on many seeds, a chunk of seeds at a time."""
 
-Each of its programs compiles once: the task id is traced, and index arrays are padded to one size.
-Keys derive from (seed, task, step), so a seed depends neither on its neighbours nor on a resume.
-"""
-
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import functools
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-from jax import Array
 
-from drsjax import batch
-from drsjax.batch import Batch, ClassTable, Examples
-from drsjax.data import Dataset, Stream, stream
-from drsjax.methods.base import Info, Method, PyTree, Task
-from drsjax.settings import TrainSettings
+from drsjax import feed, memory, placement
+from drsjax.batch import Examples
+from drsjax.data import Dataset, Stream
+from drsjax.methods.base import Info, Method, PyTree
+from drsjax.programs import Programs
+from drsjax.schedule import Schedule
+from drsjax.settings import RunSettings, TrainSettings
 
-States = list[PyTree]  # One entry for each group of seeds that runs together.
-
-_PASS_BATCH_SIZE = 128  # for the passes that take no training step
-_TASK, _STEP, _PASS = range(3)
+States = list[PyTree]  # One entry for each chunk of seeds.
 
 
-class _Seed(NamedTuple):
-    """What a program knows of one seed and the task at hand."""
-
-    seed: Any
-    table: ClassTable
-    task_id: Any
-    task_size: Any
-
-    def key(self, purpose: int, number: Array | int = 0) -> Array:
-        key = jax.random.key(self.seed)
-        for part in (self.task_id + 1, purpose, number):
-            key = jax.random.fold_in(key, part)
-        return key
-
-    def task(self) -> Task:
-        return Task(self.task_id, self.task_size, self.key(_TASK))
+def _stack(trees: Sequence[PyTree], axis: int = 0) -> PyTree:
+    return jax.tree.map(lambda *leaves: np.stack(leaves, axis), *trees)
 
 
-def _class_table(classes: list[np.ndarray]) -> ClassTable:
-    tasks, labels = np.empty((2, sum(map(len, classes))), np.int32)
-    for task, members in enumerate(classes):
-        tasks[members], labels[members] = task, np.arange(len(members))
-    counts = np.array([len(members) for members in classes])
-    table: Any = tasks, labels, np.arange(counts.max()) < counts[:, None]
-    return ClassTable(*table)
-
-
-def _in_batches(indices: np.ndarray, longest: int) -> np.ndarray:
-    """Pads with -1 to the number of whole batches that `longest` needs."""
-    size = max(-(-longest // _PASS_BATCH_SIZE), 1) * _PASS_BATCH_SIZE
-    padded = np.pad(indices, (0, size - len(indices)), constant_values=-1)
-    return padded.reshape(-1, _PASS_BATCH_SIZE)
-
-
-def _stack(trees: Sequence[PyTree]) -> PyTree:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
-
-
-class _Programs:
-    """The functions to compile, for one seed. All take (examples, state, seed, ...)."""
-
-    def __init__(self, method: Method, train: TrainSettings) -> None:
-        self.method, self.train = method, train
-
-    def init(self, _: None, __: None, seed: _Seed) -> tuple[PyTree, None]:
-        return self.method.init(jax.random.fold_in(jax.random.key(seed.seed), 0)), None
-
-    def begin_task(self, _: None, state: PyTree, seed: _Seed) -> tuple[PyTree, None]:
-        return self.method.begin_task(state, seed.task()), None
-
-    def step(
-        self, examples: Examples, state: PyTree, seed: _Seed, plan: tuple[Array, Array, Array]
-    ) -> tuple[PyTree, Info]:
-        def gather(indices: Array, step: Array, progress: Array) -> Batch:
-            key, crop, flip = seed.key(_STEP, step), self.train.crop, self.train.flip
-            return batch.gather(examples, seed.table, indices, key, progress, crop, flip)
-
-        block = jax.vmap(gather)(*plan)
-        new, info = self.method.step(state, seed.task(), block)
-        # A seed whose task is smaller than its neighbours' sits out the first blocks.
-        started = block.progress[-1] >= 0
-        return jax.tree.map(
-            lambda a, b: a if a is b else jnp.where(started, a, b), new, state
-        ), info
-
-    def end_task(
-        self, examples: Examples, state: PyTree, seed: _Seed, indices: Array
-    ) -> tuple[PyTree, None]:
-        def sum_over_task(function: Callable[[Batch], PyTree]) -> PyTree:
-            def term(i: Array | int) -> PyTree:
-                return function(batch.gather(examples, seed.table, indices[i], seed.key(_PASS, i)))
-
-            zero = optax.tree.zeros_like(jax.eval_shape(term, 0))
-            return jax.lax.fori_loop(0, len(indices), lambda i, s: optax.tree.add(s, term(i)), zero)
-
-        return self.method.end_task(state, seed.task(), sum_over_task), None
-
-    def evaluate(
-        self, examples: Examples, state: PyTree, seed: _Seed, indices: Array
-    ) -> tuple[None, Array]:
-        def count_correct(indices: Array) -> Array:
-            data = batch.gather(examples, seed.table, indices, seed.key(_PASS))
-            logits = self.method.predict(state, seed.task_id, data.images)
-            guesses = jnp.where(data.class_mask, logits, -jnp.inf).argmax(axis=-1)
-            correct = (data.weights * (guesses == data.labels)).sum()
-            return jnp.where(jnp.isfinite(logits).all(), correct, jnp.nan)
-
-        return None, jax.lax.map(count_correct, indices).sum()
-
-
-def _over_seeds(program: Callable[..., Any], group_size: int, **options: Any) -> Callable[..., Any]:
-    def mapped(examples: Examples | None, *per_seed: PyTree) -> PyTree:
-        if group_size > 1:
-            return jax.vmap(lambda *one: program(examples, *one))(*per_seed)
-        # A vmap of one would still turn every matrix product into a slower, batched one.
-        result = program(examples, *jax.tree.map(lambda leaf: leaf[0], per_seed))
-        return jax.tree.map(lambda leaf: leaf[None], result)
-
-    return jax.jit(mapped, **options)
+def _collect(outputs: Iterable[PyTree]) -> PyTree:
+    """Stacks outputs as (seed, call). Each is fetched one call late, so that no device waits."""
+    fetched: list[PyTree] = []
+    for output in outputs:
+        fetched[-1:] = [*jax.device_get(fetched[-1:]), output]
+    return _stack(fetched, axis=1)
 
 
 class Driver:
-    """Takes all seeds through the stages of training in step.
-
-    A stage is one task, or all of them for a joint method. It is a row of blocks, each one call of
-    the method's `step`. Methods that return states consume the states that they were given.
-    """
+    """Runs a method's programs on all seeds. `states` lists are updated in place."""
 
     def __init__(
         self,
@@ -139,102 +41,116 @@ class Driver:
         dataset: Dataset,
         streams: Sequence[Stream],
         train: TrainSettings,
-        seeds_at_once: int = 0,
+        run: RunSettings,
     ) -> None:
-        self.streams, self.block_size, self._train = streams, method.block_size, train
-        self.num_tasks = len(streams[0].classes)
-        self._stages = [[np.concatenate(s.train)] if method.joint else s.train for s in streams]
-        self.num_stages = len(self._stages[0])
-        self._tables = [_class_table(s.classes) for s in streams]
-        self._train_examples = Examples(jnp.asarray(dataset.x_train), jnp.asarray(dataset.y_train))
-        self._test_examples = Examples(jnp.asarray(dataset.x_test), jnp.asarray(dataset.y_test))
+        self.schedule = Schedule(method, streams, train)
+        programs = Programs(method, train, self.schedule.ragged)
+        arrays: Any = dataset
+        splits = Examples(*arrays[:2]), Examples(*arrays[2:4])
+        self.placement, self.whole_dataset = memory.plan(programs, self.schedule, *splits, run)
+        self._feeds = feed.build(*splits, self.schedule, self.placement, self.whole_dataset)
 
-        on_cpu = jax.default_backend() == "cpu"
-        size = min(seeds_at_once or (1 if on_cpu else len(streams)), len(streams))
-        # The last group is filled up with copies of the last seed, so that all have one shape.
-        members = np.minimum(np.arange(-(-len(streams) // size) * size), len(streams) - 1)
-        self._groups = members.reshape(-1, size)
-
-        programs = _Programs(method, train)
+        build = functools.partial(
+            placement.over_seeds, placement=self.placement, shared_examples=self.whole_dataset
+        )
         # These two run so seldom that optimising them takes longer than it saves.
-        plain = {"compiler_options": {"xla_backend_optimization_level": 0}} if on_cpu else {}
-        self._init = _over_seeds(programs.init, size, **plain)
-        self._begin_task = _over_seeds(programs.begin_task, size, donate_argnums=1, **plain)
-        self._step = _over_seeds(programs.step, size, donate_argnums=1)
-        self._end_task = _over_seeds(programs.end_task, size, donate_argnums=1)
-        self._evaluate = _over_seeds(programs.evaluate, size)
+        on_cpu = jax.default_backend() == "cpu"
+        plain = {"xla_backend_optimization_level": 0} if on_cpu else None
+        self._init = build(programs.init, compiler_options=plain)
+        self._begin_task = build(programs.begin_task, donate_argnums=1, compiler_options=plain)
+        self._step = build(programs.step, donate_argnums=1)
+        self._end_task = build(programs.end_task, donate_argnums=1)
+        self._evaluate = build(programs.evaluate)
 
-    def _call(
-        self,
-        program: Callable[..., Any],
-        examples: Examples | None,
-        states: States,
-        task: int,
-        *per_seed: Sequence[PyTree],
-    ) -> tuple[States, PyTree]:
-        """Runs a program on each group. Gives the new states, and its other output by seed."""
-        seeds = [
-            _Seed(np.uint32(s.seed), table, task, len(stages[min(task, self.num_stages - 1)]))
-            for s, table, stages in zip(self.streams, self._tables, self._stages, strict=True)
-        ]
-        results = [
-            program(examples, state, *(_stack([a[i] for i in group]) for a in (seeds, *per_seed)))
-            for group, state in zip(self._groups, states, strict=True)
-        ]
-        return [state for state, _ in results], self.to_host([output for _, output in results])
+    def _by_seed(self, chunk: int, function: Callable[..., PyTree], *arguments: Any) -> PyTree:
+        return _stack([function(seed, *arguments) for seed in self.placement.chunks[chunk]])
 
-    def to_host(self, groups: Sequence[PyTree]) -> PyTree:
-        """Joins the groups into NumPy arrays whose first axis is the seed."""
-        return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: len(self.streams)], *groups)
+    def _turns(self, states: States) -> Iterator[int]:
+        """Each chunk in turn, with its state on the devices for as long as the turn lasts."""
+        for chunk in range(len(states)):
+            if self.placement.parked:
+                states[chunk] = self.placement.put(states[chunk])
+            yield chunk
+            if self.placement.parked:
+                states[chunk] = jax.device_get(states[chunk])
 
-    def to_device(self, state: PyTree) -> States:
+    def _pass(
+        self, program: Callable[..., Any], state: PyTree, chunk: int, task: int, split: str
+    ) -> tuple[PyTree, PyTree]:
+        def places(seed: int) -> np.ndarray:
+            return self._feeds[split].places(seed, task, self.schedule.one_pass(seed, task, split))
+
+        examples = self._feeds[split].examples(chunk, task)
+        seeds = self._by_seed(chunk, self.schedule.seed, task)
+        return program(examples, state, seeds, self._by_seed(chunk, places))
+
+    def to_host(self, chunks: Sequence[PyTree]) -> PyTree:
+        """Joins the chunks into new NumPy arrays whose first axis is the seed."""
+        num_seeds = len(self.schedule.streams)
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:num_seeds], *chunks)
+
+    def to_chunks(self, state: PyTree) -> States:
         """Undoes `to_host`."""
-        return [jax.tree.map(lambda a, g=group: jnp.array(a[g]), state) for group in self._groups]
-
-    def num_steps(self, stage: int) -> list[int]:
-        """Each seed's budget of gradient evaluations. It is the same for every method."""
-        epochs, batch_size = self._train.epochs, self._train.batch_size
-        return [stream.num_steps(len(s[stage]), epochs, batch_size) for s in self._stages]
-
-    def num_blocks(self, stage: int) -> int:
-        return -(-max(self.num_steps(stage)) // self.block_size)
-
-    def steps_done(self, stage: int, num_blocks: int) -> np.ndarray:
-        """Each seed's steps after `num_blocks`. Padding comes first, so the last block is whole."""
-        blocks_left = self.num_blocks(stage) - num_blocks
-        return np.array(self.num_steps(stage)) - blocks_left * self.block_size
-
-    def num_tasks_seen(self, stage: int) -> int:
-        return self.num_tasks - (self.num_stages - 1 - stage)
+        states = [jax.tree.map(lambda a, c=chunk: a[c], state) for chunk in self.placement.chunks]
+        return states if self.placement.parked else [self.placement.put(s) for s in states]
 
     def init(self) -> States:
-        return self._call(self._init, None, [None] * len(self._groups), 0)[0]
+        states: States = [None] * len(self.placement.chunks)
+        for chunk in self._turns(states):
+            states[chunk], _ = self._init(None, None, self._by_seed(chunk, self.schedule.seed, 0))
+        return states
 
-    def begin_task(self, states: States, stage: int) -> States:
-        return self._call(self._begin_task, None, states, stage)[0]
+    def begin_task(self, states: States, stage: int) -> None:
+        for chunk in self._turns(states):
+            seeds = self._by_seed(chunk, self.schedule.seed, stage)
+            states[chunk], _ = self._begin_task(None, states[chunk], seeds)
 
-    def step(self, states: States, stage: int, block: int) -> tuple[States, Info]:
-        plans = []
-        starts, budgets = self.steps_done(stage, block), self.num_steps(stage)
-        for s, stages, start, budget in zip(
-            self.streams, self._stages, starts, budgets, strict=True
-        ):
-            steps = start + np.arange(self.block_size)
-            real = np.maximum(steps, 0)
-            indices = stream.minibatches(stages[stage], s.seed, stage, real, self._train.batch_size)
-            plans.append((indices, real, (steps / budget).astype(np.float32)))
-        return self._call(self._step, self._train_examples, states, stage, plans)
+    def train(
+        self,
+        states: States,
+        stage: int,
+        first: int = 0,
+        seconds: float = math.inf,
+        on_block: Callable[[], Any] = lambda: None,
+    ) -> Info:
+        """Runs blocks from `first`: at least one, then until the stage or about `seconds` ends.
 
-    def end_task(self, states: States, stage: int) -> States:
-        longest = max(len(indices) for stages in self._stages for indices in stages)
-        indices = [_in_batches(stages[stage], longest) for stages in self._stages]
-        return self._call(self._end_task, self._train_examples, states, stage, indices)[0]
+        The first chunk's share of the time sets the number of blocks for all. `on_block` is called
+        for each block of each chunk. The result is indexed by seed and block.
+        """
+        source, stop = self._feeds["train"], self.schedule.num_blocks(stage)
+        deadline = time.monotonic() + seconds / len(states)
 
-    def evaluate(self, states: States, task: int, split: str) -> np.ndarray:
-        """Each seed's accuracy on "test" or "validation". NaN: no examples, or broken weights."""
-        splits = [getattr(s, split) for s in self.streams]
-        longest = max(len(indices) for tasks in splits for indices in tasks)
-        indices = [_in_batches(tasks[task], longest) for tasks in splits]
-        examples = self._test_examples if split == "test" else self._train_examples
-        correct = self._call(self._evaluate, examples, states, task, indices)[1]
-        return correct.astype(float) / np.array([len(tasks[task]) or np.nan for tasks in splits])
+        def plan(seed: int, block: int) -> tuple[np.ndarray, ...]:
+            indices, *others = self.schedule.block(seed, stage, block)
+            return source.places(seed, stage, indices), *others
+
+        def blocks(chunk: int) -> Iterator[Info]:
+            nonlocal stop
+            examples = source.examples(chunk, stage)
+            seeds = self._by_seed(chunk, self.schedule.seed, stage)
+            for block in range(first, stop):
+                plans = self._by_seed(chunk, plan, block)
+                states[chunk], info = self._step(examples, states[chunk], seeds, plans)
+                yield info
+                on_block()
+                if chunk == 0 and time.monotonic() >= deadline:
+                    stop = block + 1
+                    return
+
+        return self.to_host([_collect(blocks(chunk)) for chunk in self._turns(states)])
+
+    def end_task(self, states: States, stage: int) -> None:
+        for chunk in self._turns(states):
+            states[chunk], _ = self._pass(self._end_task, states[chunk], chunk, stage, "train")
+
+    def evaluate(self, states: States, num_tasks: int) -> np.ndarray:
+        """Accuracy by (test or validation, seed, task). NaN: no examples, or broken weights."""
+        visits = [(task, split) for split in ("test", "validation") for task in range(num_tasks)]
+        correct = [
+            _collect(self._pass(self._evaluate, states[chunk], chunk, *at)[1] for at in visits)
+            for chunk in self._turns(states)
+        ]
+        sizes = [[len(own[t]) or np.nan for own in self.schedule.indices[s]] for t, s in visits]
+        accuracy = self.to_host(correct) / np.transpose(sizes)
+        return accuracy.reshape(-1, 2, num_tasks).swapaxes(0, 1)

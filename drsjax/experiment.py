@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from drsjax import data, models, report, results, training, workdir
+from drsjax import data, migrations, models, report, results, training, workdir
 from drsjax.driver import Driver
 from drsjax.errors import UserError
 from drsjax.methods import METHODS
@@ -40,8 +40,22 @@ class Experiment:
         }
 
 
+def _continuing(experiment: Experiment, root: Path) -> Experiment:
+    """Gives each method that an earlier release began in `root` the defaults of that release."""
+    methods = dict(experiment.methods)
+    for name, settings in experiment.methods.items():
+        if (path := root / name / "run.json").exists():
+            stored = workdir.read_json(path, "config")["config"]
+            if kept := migrations.earlier_defaults(name, stored, settings):
+                listed = ", ".join(f"{key}={value}" for key, value in kept.items())
+                print(f"{name} keeps the defaults that it began with: {listed}.")
+                methods[name] = dataclasses.replace(settings, **kept)
+    return dataclasses.replace(experiment, methods=methods)
+
+
 def run(experiment: Experiment, root: Path) -> dict[str, results.Results]:
     """Runs or resumes each method in the workdir `root`, and prints the table of all it holds."""
+    experiment = _continuing(experiment, root)
     settings = experiment.data
     dataset = data.load(settings)
     streams = [
@@ -55,11 +69,12 @@ def run(experiment: Experiment, root: Path) -> dict[str, results.Results]:
 
     def train(name: str, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
-        workdir.write_json(folder / "run.json", runs[name])
+        if not (folder / "run.json").exists():
+            workdir.write_json(folder / "run.json", runs[name])
         method = METHODS[name].build(context, experiment.methods[name])
-        driver = Driver(method, dataset, streams, experiment.train, experiment.run.seeds_at_once)
+        driver = Driver(method, dataset, streams, experiment.train, experiment.run)
         progress = training.train(driver, folder, experiment.run.checkpoint_seconds)
-        found = results.collect(name, runs[name], driver, progress, dataset.class_names)
+        found = results.collect(name, runs[name], driver.schedule, progress, dataset.class_names)
         workdir.write_bytes(folder / "accuracy.png", report.accuracy_picture(found))
         workdir.write_json(folder / "timing.json", {"seconds": round(progress.seconds, 1)})
         workdir.write_json(folder / "results.json", found)  # last: it marks the method finished

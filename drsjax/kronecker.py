@@ -4,8 +4,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import chex
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+
+_SPARE_VECTORS, _POWER_STEPS = 32, 3
 
 
 class Factor(NamedTuple):
@@ -30,6 +34,25 @@ def factorize(matrix: Array, rank: int | None = None) -> Factor:
     return Factor(vectors[:, dropped:], values[dropped:], values[:dropped].sum() / max(dropped, 1))
 
 
+def sketch(matrix: Array, rank: int | None = None) -> Factor:
+    """`factorize` in O(size^2 rank), by randomised subspace iteration (Halko et al. 2011).
+
+    The vectors are orthonormal and the trace is kept, but the eigenpairs are approximate. A matrix
+    too small to gain from that is factorised exactly.
+    """
+    size = len(matrix)
+    if rank is None or size <= 2 * (rank + _SPARE_VECTORS):
+        return factorize(matrix, rank)
+    signs = np.random.RandomState(0).choice(
+        np.array([-1, 1], np.int8), (size, rank + _SPARE_VECTORS)
+    )
+    start = jnp.asarray(signs).astype(matrix.dtype)
+    basis = jax.lax.fori_loop(0, _POWER_STEPS, lambda _, q: jnp.linalg.qr(matrix @ q)[0], start)
+    vectors, values, _ = factorize(basis.T @ (matrix @ basis), rank)
+    floor = jnp.maximum(jnp.trace(matrix) - values.sum(), 0) / (size - rank)
+    return Factor(basis @ vectors, values, floor)
+
+
 def dense(factor: Factor) -> Array:
     """The matrix that `factor` stands for."""
     vectors, values, floor = factor
@@ -43,16 +66,18 @@ def apply(function: Callable[[Array], Array], left: Factor, right: Factor, matri
     """
     chex.assert_shape(matrix, (len(left.vectors), len(right.vectors)))
 
-    def apply_right(rows: Array, row_values: Array) -> Array:
-        gains = function(row_values * right.values[None])
-        if len(right.values) == len(right.vectors):
-            return (rows @ right.vectors * gains) @ right.vectors.T
-        rest = function(row_values * right.floor)
-        return (rows @ right.vectors * (gains - rest)) @ right.vectors.T + rows * rest
+    # With the floors, eigenvalues fall in four blocks. Each correction is to the blocks before it.
+    u, q = left.vectors, right.vectors
+    left_cut, right_cut = u.shape[1] < len(u), q.shape[1] < len(q)
+    a, b = left.values[:, None], right.values[None]
+    neither = function(left.floor * right.floor) if left_cut and right_cut else 0
+    left_only = function(a * right.floor) - neither if right_cut else 0
+    right_only = function(left.floor * b) - neither if left_cut else 0
+    both = function(a * b) - left_only - right_only - neither
 
-    rows = left.vectors.T @ matrix
-    kept = apply_right(rows, left.values[:, None])
-    if len(left.values) == len(left.vectors):
-        return left.vectors @ kept
-    floor = jnp.reshape(left.floor, (1, 1))
-    return left.vectors @ (kept - apply_right(rows, floor)) + apply_right(matrix, floor)
+    rows = u.T @ matrix
+    kept = (rows @ q * both) @ q.T + rows * left_only
+    if not left_cut:
+        return u @ kept
+    # One product for both expansions writes the large result once.
+    return jnp.hstack([u, matrix @ q * right_only]) @ jnp.vstack([kept, q.T]) + matrix * neither

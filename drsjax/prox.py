@@ -188,7 +188,10 @@ def inexact(
     def descend(carry: tuple[PyTree, optax.OptState], batch: PyTree) -> tuple[Any, Any]:
         x, state = carry
         value, grad = jax.value_and_grad(loss)(x, batch)
-        grad = jax.tree.map(lambda g, x, v: g + ((x - v) / step_size).astype(g.dtype), grad, x, v)
+        if not (isinstance(step_size, float) and step_size == jnp.inf):
+            grad = jax.tree.map(
+                lambda g, d: g + (d / step_size).astype(g.dtype), grad, optax.tree.sub(x, v)
+            )
         extra = {"batch": batch, "value": value + pull(x), "grad": grad, "value_fn": objective}
         updates, state = update(grad, state, x, **extra)
         return (optax.apply_updates(x, updates), state), (value, optax.tree.norm(grad))

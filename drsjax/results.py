@@ -11,7 +11,7 @@ import numpy as np
 
 from drsjax import metrics, workdir
 from drsjax.data import stream
-from drsjax.driver import Driver
+from drsjax.schedule import Schedule
 from drsjax.training import Progress
 
 Results = dict[str, Any]
@@ -45,27 +45,27 @@ def device_name() -> str:
 def collect(
     method: str,
     run: Mapping[str, Any],
-    driver: Driver,
+    schedule: Schedule,
     progress: Progress,
     class_names: Sequence[str],
 ) -> Results:
     """One method's results. They hold no time, so the same run always gives the same file."""
-    seeds = [s.seed for s in driver.streams]
+    seeds = [s.seed for s in schedule.streams]
     stages = zip(seeds, progress.failed_stage.tolist(), strict=True)
-    budgets = [driver.num_steps(stage) for stage in range(driver.num_stages)]
+    budgets = [schedule.num_steps(stage) for stage in range(schedule.num_stages)]
     versions = {name: metadata.version(name) for name in ("drsjax", "jax", "flax", "optax")}
     return {
         "method": method,
         "seeds": seeds,
         "scenario": SCENARIO,
-        "chance": stream.chance(driver.streams[0]),
+        "chance": stream.chance(schedule.streams[0]),
         "failed": [{"seed": seed, "task": stage + 1} for seed, stage in stages if stage >= 0],
         **_scores(progress.test),
         "validation": _scores(progress.validation),
         "gradient_evaluations": np.sum(budgets, axis=0).tolist(),
         **run,
         "class_names": list(class_names),
-        "task_classes": [[classes.tolist() for classes in s.classes] for s in driver.streams],
+        "task_classes": [[classes.tolist() for classes in s.classes] for s in schedule.streams],
         "environment": {"device": device_name(), **versions},
     }
 

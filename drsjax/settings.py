@@ -96,6 +96,11 @@ class RunSettings(Section):
     """How a run is carried out. These may change between a run and its resume."""
 
     seeds_at_once: int = setting(
-        0, "Seeds per `vmap`; 0 means one on a CPU and all on an accelerator.", NON_NEGATIVE
+        0,
+        "The most seeds in a device's `vmap`; 0 is one on a CPU, else all that fit.",
+        NON_NEGATIVE,
+    )
+    device_gb: float = setting(
+        0.0, "Each device's memory, in GB, to plan for; 0 asks the device.", NON_NEGATIVE
     )
     checkpoint_seconds: float = setting(60.0, "Time between checkpoints in a task.", NON_NEGATIVE)

@@ -9,6 +9,7 @@ from typing import Any
 
 import filelock
 
+from drsjax import migrations
 from drsjax.errors import UserError
 
 FORMAT = 1  # of the JSON files
@@ -72,6 +73,7 @@ def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[s
 def _check(root: Path, runs: Mapping[str, Mapping[str, Any]]) -> None:
     for path in sorted(root.glob("*/run.json")):
         stored = read_json(path, "config", "data")
+        stored["config"] = migrations.completed(path.parent.name, stored["config"])
         if path.with_name("results.json").exists():
             read_json(path.with_name("results.json"), "accuracy")
         for wanted in runs.values():

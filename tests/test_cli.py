@@ -9,7 +9,7 @@ import pytest
 import toy
 from PIL import Image
 
-from drsjax import cli, config, driver, metrics
+from drsjax import cli, config, metrics, programs
 from drsjax.methods import finetune
 
 
@@ -162,7 +162,7 @@ def test_a_diverged_seed_is_left_out_and_harms_no_other(
     seeds_at_once, original, toy_npz, tmp_path, monkeypatch, capsys
 ):
     healthy, build = results(original, "finetune"), finetune.build
-    doomed_key = driver._Seed(1, None, 1, None).task().key  # seed 1's second task
+    doomed_key = programs.Seed(1, None, 1, None).task().key  # seed 1's second task
 
     def sabotaged(context, settings):
         method = build(context, settings)

@@ -110,3 +110,23 @@ def test_a_layer_without_curvature_is_left_alone():
     fisher, center = merged([(np.eye(3), np.zeros((2, 2)))]), jax.tree.map(jnp.negative, v)
     found = curvature.fisher_prox(v, 1.0, fisher=fisher, weight=9.0, center=center)
     chex.assert_trees_all_equal(found, v)
+
+
+def test_sampled_positions_estimate_the_same_factor(normed_model, rng):
+    images = np.tile(rng.normal(size=(1, 3, 3, 1)), (4000, 1, 1, 1))
+    arguments = normed_model.probe, score, normed_model.init(KEY), images, np.full(4000, 1 / 4000)
+    sums = jax.jit(curvature.batch_sums, static_argnums=(0, 1, 6))
+    exact, sampled = (sums(*arguments, KEY, n).layers["encoder.Conv_0"] for n in (0, 2))
+    assert 0 < np.abs(sampled[0] - exact[0]).max() < 0.03 * np.abs(exact[0]).max()
+    np.testing.assert_allclose(sampled[1], exact[1], rtol=1e-5)
+
+
+@pytest.mark.parametrize("true_rank", [0, 5, 200])
+def test_a_sketch_is_close_to_the_leading_eigenpairs(true_rank, rng):
+    vectors = np.linalg.qr(rng.normal(size=(200, 200)))[0]
+    values = np.where(np.arange(200) < true_rank, 1 / np.arange(1, 201), 0)
+    matrix = (vectors * values) @ vectors.T
+    found = jax.jit(kronecker.sketch, static_argnums=1)(matrix, 10)
+    np.testing.assert_allclose(found.vectors.T @ found.vectors, np.eye(10), atol=1e-5)
+    values[10:] = values[10:].mean()
+    np.testing.assert_allclose(kronecker.dense(found), (vectors * values) @ vectors.T, atol=5e-4)

@@ -111,6 +111,28 @@ def test_format_1_still_resumes(format_1, capsys):
         np.testing.assert_allclose(np.array(found, float), np.array(expected, float), atol=0.051)
 
 
+def test_format_1_keeps_its_defaults_through_several_resumes(format_1, monkeypatch, capsys):
+    root, command = format_1
+    assert cli.main([*command, "--config.drs_kfac.examples=50"]) == 1
+    assert "drs_kfac.examples is 0 there and 50 here" in capsys.readouterr().err
+    interrupt_save(monkeypatch, 12)
+    assert [cli.main(command) for _ in range(3)] == [130, 0, 0]
+    assert "drs_kfac keeps the defaults that it began with" in capsys.readouterr().out
+    used = json.loads((root / "drs_kfac" / "results.json").read_text())["config"]["drs_kfac"]
+    stored = json.loads((root / "drs_kfac" / "run.json").read_text())["config"]["drs_kfac"]
+    assert used == stored | {"examples": 0, "positions": 0}
+
+
+def test_a_failed_background_save_fails_the_run(toy_npz, tmp_path, monkeypatch, capsys):
+    def full_disk(*_, **__):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(ocp, "save", full_disk)
+    assert cli.main(flags(toy_npz, tmp_path, "joint")) == 1
+    assert "No space left" in capsys.readouterr().err
+    assert not (tmp_path / "joint" / "results.json").exists()
+
+
 def test_a_damaged_checkpoint_is_named_and_kept(format_1, capsys):
     root, command = format_1
     latest = checkpoints.latest(root / "drs_kfac/checkpoints")

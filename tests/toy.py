@@ -7,7 +7,7 @@ from drsjax import data, models
 from drsjax.driver import Driver
 from drsjax.methods import METHODS
 from drsjax.methods.base import Context
-from drsjax.settings import ModelSettings, TrainSettings
+from drsjax.settings import ModelSettings, RunSettings, TrainSettings
 
 MODEL = ModelSettings(encoder="paper_cnn", latent_size=8, decoder_depth=1, decoder_width=16)
 TRAIN = TrainSettings(epochs=8, batch_size=16, learning_rate=3e-3)
@@ -49,6 +49,7 @@ def driver(
     model=MODEL,
     train=TRAIN,
     seeds_at_once=0,
+    device_gb=0.0,
     wrap=lambda method: method,
     **settings,
 ):
@@ -57,22 +58,20 @@ def driver(
     network = models.build(model, dataset.x_train.shape[1:], len(streams[0].classes[0]))
     context = Context(network, num_tasks, train.learning_rate)
     method = METHODS[name].build(context, METHODS[name].Settings(**settings))
-    return Driver(wrap(method), dataset, streams, train, seeds_at_once)
+    return Driver(wrap(method), dataset, streams, train, RunSettings(seeds_at_once, device_gb))
 
 
 def run(driver, num_stages=None):
     """The state after each stage, and the accuracy matrices."""
-    states, history = driver.init(), []
-    accuracy = np.full((len(driver.streams), driver.num_tasks, driver.num_tasks), np.nan)
-    for stage in range(num_stages or driver.num_stages):
-        states = driver.begin_task(states, stage)
-        for block in range(driver.num_blocks(stage)):
-            states, _ = driver.step(states, stage, block)
-        states = driver.end_task(states, stage)
+    states, history, schedule = driver.init(), [], driver.schedule
+    accuracy = np.full((len(schedule.streams), schedule.num_tasks, schedule.num_tasks), np.nan)
+    for stage in range(num_stages or schedule.num_stages):
+        driver.begin_task(states, stage)
+        driver.train(states, stage)
+        driver.end_task(states, stage)
         history.append(driver.to_host(states))
-        seen = driver.num_tasks_seen(stage)
-        for task in range(seen):
-            accuracy[:, seen - 1, task] = driver.evaluate(states, task, "test")
+        seen = schedule.num_tasks_seen(stage)
+        accuracy[:, seen - 1, :seen] = driver.evaluate(states, seen)[0]
     return history, accuracy
 
 

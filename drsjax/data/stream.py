@@ -11,7 +11,7 @@ import numpy as np
 from drsjax.data.dataset import Dataset
 from drsjax.errors import UserError
 
-_CLASS_ORDER, _VALIDATION, _EPOCH_ORDER = range(3)
+_CLASS_ORDER, _VALIDATION, _EPOCH_ORDER, _SAMPLE = range(4)
 
 
 class Stream(NamedTuple):
@@ -56,8 +56,13 @@ def chance(stream: Stream) -> float:
     return float(np.mean([1 / len(classes) for classes in stream.classes]))
 
 
-def num_steps(num_examples: int, epochs: int, batch_size: int) -> int:
-    """A task's budget of gradient evaluations."""
+def sample(examples: np.ndarray, seed: int, task: int, size: int) -> np.ndarray:
+    """At most `size` of a task's examples, drawn without replacement, in their order."""
+    return np.sort(np.random.RandomState([seed, _SAMPLE, task]).permutation(examples)[:size])
+
+
+def num_steps(num_examples: np.ndarray, epochs: int, batch_size: int) -> np.ndarray:
+    """Each task's budget of gradient evaluations."""
     return -(-epochs * num_examples // batch_size)
 
 

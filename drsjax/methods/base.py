@@ -20,6 +20,8 @@ SumOverTask = Callable[[Callable[[Batch], PyTree]], PyTree]
 # For a method without an inner loop, a block only sets how often the driver logs.
 PLAIN_BLOCK_SIZE = 10
 
+_B1, _B2, _EPSILON = 0.9, 0.999, 1e-8  # Adam's usual constants
+
 
 class Task(NamedTuple):
     """The task at hand. All three are traced: its position, training-set size and key."""
@@ -49,6 +51,7 @@ class Method(NamedTuple):
         predict: `predict(state, task_id, images)` gives logits.
         block_size: The gradient evaluations in a step.
         joint: Whether it trains on all the tasks at once.
+        pass_size: If above 0, `sum_over_task` estimates its sum from at most this many examples.
     """
 
     init: Callable[[Array], PyTree]
@@ -58,6 +61,7 @@ class Method(NamedTuple):
     predict: Callable[[PyTree, Array, Array], Array]
     block_size: int = PLAIN_BLOCK_SIZE
     joint: bool = False
+    pass_size: int = 0
 
 
 class Context(NamedTuple):
@@ -87,16 +91,31 @@ def unless_padding(inner: optax.GradientTransformation) -> optax.GradientTransfo
 
 
 def adam(context: Context, settings: MethodSettings) -> optax.GradientTransformationExtraArgs:
-    """Adam, with a schedule that reads each batch's progress through its task."""
-    inner = optax.adam(context.learning_rate * settings.rate_factor)
+    """Adam, with a schedule that reads each batch's progress through its task.
+
+    It equals `unless_padding(optax.adam(...))`. But a padding batch only sets its scalars to values
+    that change nothing, where choosing between two states would copy both at every update.
+    """
 
     def update(grads: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
-        updates, state = inner.update(grads, state, params)
+        (count, mu, nu), progress = state[0], extra["batch"].progress
+        real = (progress >= 0).astype(jnp.float32)
+        count += real.astype(count.dtype)
+        a, b = real * (1 - _B1), real * (1 - _B2)
+        mu = jax.tree.map(lambda m, g: (1 - a) * m + a * g, mu, grads)
+        nu = jax.tree.map(lambda n, g: (1 - b) * n + b * g * g, nu, grads)
+        rate = real * context.learning_rate * settings.rate_factor
         if settings.schedule == "cosine":
-            updates = optax.tree.scale((1 + jnp.cos(jnp.pi * extra["batch"].progress)) / 2, updates)
-        return updates, state
+            rate *= (1 + jnp.cos(jnp.pi * progress)) / 2
+        # Waiting for the whole backward pass lets XLA overwrite the weights without copying them.
+        rate = jnp.where(optax.tree.norm(grads) >= 0, rate, jnp.nan)
+        first, second = (1 / (1 - b ** jnp.maximum(count, 1)) for b in (_B1, _B2))
+        updates = jax.tree.map(
+            lambda m, n: -rate * first * m / (jnp.sqrt(second * n) + _EPSILON), mu, nu
+        )
+        return updates, (optax.ScaleByAdamState(count, mu, nu), *state[1:])
 
-    return unless_padding(optax.GradientTransformationExtraArgs(inner.init, update))
+    return optax.GradientTransformationExtraArgs(optax.adam(1.0).init, update)
 
 
 def mask_logits(logits: Array, class_mask: Array) -> Array:

@@ -67,4 +67,6 @@ def build(context: Context, settings: Settings) -> Method:
 
     begin_task = partial(learner.begin_task, model, optimizer)
     predict = partial(learner.predict, model)
-    return Method(init, begin_task, step, end_task, predict, settings.inner_steps)
+    return Method(
+        init, begin_task, step, end_task, predict, settings.inner_steps, pass_size=settings.examples
+    )

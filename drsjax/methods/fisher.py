@@ -33,7 +33,9 @@ class FisherSettings(MethodSettings):
     damping: float = setting(
         0.1, "Added to each G, as a share of its mean eigenvalue.", NON_NEGATIVE
     )
-    rank: int = setting(0, "Eigenvectors kept per factor; 0 keeps all.", NON_NEGATIVE)
+    rank: int = setting(64, "Eigenvectors kept per factor; 0 keeps all.", NON_NEGATIVE)
+    examples: int = setting(1024, "Examples of a task in its Fisher; 0 takes all.", NON_NEGATIVE)
+    positions: int = setting(4, "Patches of an example in each A; 0 takes all.", NON_NEGATIVE)
 
 
 class Memory(NamedTuple):
@@ -98,7 +100,9 @@ def remember(
             )
 
         weights = batch.weights / task.size
-        return curvature.batch_sums(model.probe, score, anchor, batch.images, weights, batch.key)
+        return curvature.batch_sums(
+            model.probe, score, anchor, batch.images, weights, batch.key, settings.positions
+        )
 
     total = curvature.add_task(memory.total, sum_over_task(sums))
     return Memory(anchor, total, curvature.merge(total, settings.rank or None, settings.damping))

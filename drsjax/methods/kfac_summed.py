@@ -54,4 +54,11 @@ def build(context: Context, settings: Settings) -> Method:
         return learner.keep_head(state, task)._replace(memory=densify(memory))
 
     begin_task = partial(learner.begin_task, model, optimizer)
-    return Method(init, begin_task, step, end_task, partial(learner.predict, model))
+    return Method(
+        init,
+        begin_task,
+        step,
+        end_task,
+        partial(learner.predict, model),
+        pass_size=settings.examples,
+    )

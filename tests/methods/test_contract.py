@@ -13,12 +13,12 @@ from drsjax.methods import METHODS, learner
 
 def traced_once(method):
     chex.clear_trace_counter()
-    once = chex.assert_max_traces(n=1)
+    once, once_a_split = chex.assert_max_traces(n=1), chex.assert_max_traces(n=2)
     return method._replace(
         begin_task=once(lambda *args: method.begin_task(*args)),
         step=once(lambda *args: method.step(*args)),
         end_task=once(lambda *args: method.end_task(*args)),
-        predict=once(lambda *args: method.predict(*args)),
+        predict=once_a_split(lambda *args: method.predict(*args)),
     )
 
 

@@ -122,11 +122,11 @@ def test_gradient_prox_descends_from_an_infinite_divergence():
 def test_the_other_readings_train_and_the_prior_is_the_last_tasks_aggregate():
     options = {"aggregate": "moments", "prox_g": "gradient", "inner_steps": 16, "prox_g_steps": 2}
     driver = toy.driver("drs_paper", rate_factor=2.0, **options)
-    assert driver.block_size == 18
+    assert driver.schedule.block_size == 18
     history, accuracy = toy.run(driver, num_stages=2)
     assert accuracy[0, 1, 1] >= 0.9
     state = toy.seed(history[-1], 0)
-    images = (toy.arrays()["x_train"][driver.streams[0].train[1]] - 127.5) / 64
+    images = (toy.arrays()["x_train"][driver.schedule.streams[0].train[1]] - 127.5) / 64
     mean, log_std, _ = map(np.asarray, MODEL.apply(state.params, images, None))
     expected = mean.mean(0), np.log(mean.var(0) + np.exp(2 * log_std).mean(0)) / 2
     chex.assert_trees_all_close(state.memory, expected, atol=1e-3)

@@ -1,6 +1,7 @@
 import dataclasses
 
 import chex
+import flax.linen as nn
 import jax
 import numpy as np
 import optax
@@ -10,6 +11,7 @@ import toy
 from drsjax import data, models
 from drsjax.errors import UserError
 from drsjax.models.encoders import ENCODERS, MIN_IMAGE_SIZE
+from drsjax.models.layers import GroupNorm
 from drsjax.settings import ModelSettings, TrainSettings
 
 KEY = jax.random.key(0)
@@ -47,18 +49,26 @@ def test_every_encoder_takes_drs_steps(encoder, method):
     )
     states = driver.init()
     before = driver.to_host([state.params for state in states])
-    for block in range(3):
-        states, info = driver.step(states, 0, block)
-        assert np.isfinite(info).all()
+    assert np.isfinite(driver.train(states, 0)).all()
     change = optax.tree.sub(driver.to_host([state.params for state in states]), before)
     assert all(np.any(layer["bias"]) for layer in change["encoder"].values())
-    if (encoder, method) == ("resnet18", "drs_kfac"):  # Its eigendecompositions take a minute.
-        ended = jax.eval_shape(lambda states: driver.end_task(states, 0), states)
-        chex.assert_trees_all_equal_shapes_and_dtypes(ended, states)
-    else:
-        memory = driver.end_task(states, 0)[0].memory
-        chex.assert_tree_all_finite(memory)
-        assert optax.tree.norm(memory.total if method == "drs_kfac" else memory) > 0
+    driver.end_task(states, 0)
+    memory = states[0].memory
+    chex.assert_tree_all_finite(memory)
+    assert optax.tree.norm(memory.total if method == "drs_kfac" else memory) > 0
+
+
+def test_group_norm_is_flaxs(float64, rng):
+    x = 3 + rng.normal(size=(2, 3, 4, 6))
+    params = {"params": {"scale": rng.normal(size=6), "bias": rng.normal(size=6)}}
+
+    def results(layer):
+        def loss(params, x):
+            return jax.numpy.sin(layer.apply(params, x)).sum()
+
+        return jax.jit(jax.value_and_grad(loss, (0, 1)))(params, x)
+
+    chex.assert_trees_all_close(results(GroupNorm(3)), results(nn.GroupNorm(3)), atol=1e-9)
 
 
 @pytest.mark.parametrize(

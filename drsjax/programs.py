@@ -1,0 +1,117 @@
+"""What the driver compiles, written for one seed.
+
+No task causes a compilation: the task id is traced, and index arrays are padded to one size.
+Keys derive from (seed, task, step), so a seed depends neither on its neighbours nor on a resume.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from drsjax import batch
+from drsjax.batch import Batch, ClassTable, Examples
+from drsjax.methods.base import Info, Method, PyTree, Task
+from drsjax.settings import TrainSettings
+
+_PASS_BATCH_SIZE = 128  # for the passes that take no training step
+_TASK, _STEP, _PASS = range(3)
+
+
+class Seed(NamedTuple):
+    """What a program knows of one seed and the task at hand."""
+
+    seed: Any
+    table: ClassTable
+    task_id: Any
+    task_size: Any
+
+    def key(self, purpose: int, number: Array | int = 0) -> Array:
+        key = jax.random.key(self.seed)
+        for part in (self.task_id + 1, purpose, number):
+            key = jax.random.fold_in(key, part)
+        return key
+
+    def task(self) -> Task:
+        return Task(self.task_id, self.task_size, self.key(_TASK))
+
+
+def class_table(classes: list[np.ndarray]) -> ClassTable:
+    tasks, labels = np.empty((2, sum(map(len, classes))), np.int32)
+    for task, members in enumerate(classes):
+        tasks[members], labels[members] = task, np.arange(len(members))
+    counts = np.array([len(members) for members in classes])
+    table: Any = tasks, labels, np.arange(counts.max()) < counts[:, None]
+    return ClassTable(*table)
+
+
+def in_batches(indices: np.ndarray, longest: int) -> np.ndarray:
+    """Pads with -1 to the number of whole batches that `longest` needs."""
+    size = max(-(-longest // _PASS_BATCH_SIZE), 1) * _PASS_BATCH_SIZE
+    padded = np.pad(indices, (0, size - len(indices)), constant_values=-1)
+    return padded.reshape(-1, _PASS_BATCH_SIZE)
+
+
+class Programs(NamedTuple):
+    """Each takes (examples, state, seed, ...), and gives the new state and one other output.
+
+    Attributes:
+        ragged: Whether the seeds differ in their number of blocks for some task.
+    """
+
+    method: Method
+    train: TrainSettings
+    ragged: bool
+
+    def init(self, _: None, __: None, seed: Seed) -> tuple[PyTree, None]:
+        return self.method.init(jax.random.fold_in(jax.random.key(seed.seed), 0)), None
+
+    def begin_task(self, _: None, state: PyTree, seed: Seed) -> tuple[PyTree, None]:
+        return self.method.begin_task(state, seed.task()), None
+
+    def step(
+        self, examples: Examples, state: PyTree, seed: Seed, plan: tuple[Array, Array, Array]
+    ) -> tuple[PyTree, Info]:
+        def gather(indices: Array, step: Array, progress: Array) -> Batch:
+            key, crop, flip = seed.key(_STEP, step), self.train.crop, self.train.flip
+            return batch.gather(examples, seed.table, indices, key, progress, crop, flip)
+
+        block = jax.vmap(gather)(*plan)
+        new, info = self.method.step(state, seed.task(), block)
+        if self.ragged:  # A seed whose task is smaller than the others' sits out the first blocks.
+            started = block.progress[-1] >= 0
+            new = jax.tree.map(lambda a, b: a if a is b else jnp.where(started, a, b), new, state)
+        return new, info
+
+    def end_task(
+        self, examples: Examples, state: PyTree, seed: Seed, indices: Array
+    ) -> tuple[PyTree, None]:
+        def sum_over_task(function: Callable[[Batch], PyTree]) -> PyTree:
+            @jax.jit  # so that it is traced once
+            def term(indices: Array, key: Array) -> PyTree:
+                return function(batch.gather(examples, seed.table, indices, key))
+
+            def add(i: Array, total: PyTree) -> PyTree:
+                return optax.tree.add(total, term(indices[i], seed.key(_PASS, i)))
+
+            zero = optax.tree.zeros_like(term.eval_shape(indices[0], seed.key(_PASS)))
+            total = jax.lax.fori_loop(0, len(indices), add, zero)
+            return optax.tree.scale(seed.task_size / (indices >= 0).sum(), total)
+
+        return self.method.end_task(state, seed.task(), sum_over_task), None
+
+    def evaluate(
+        self, examples: Examples, state: PyTree, seed: Seed, indices: Array
+    ) -> tuple[None, Array]:
+        def count_correct(indices: Array) -> Array:
+            data = batch.gather(examples, seed.table, indices, seed.key(_PASS))
+            logits = self.method.predict(state, seed.task_id, data.images)
+            guesses = jnp.where(data.class_mask, logits, -jnp.inf).argmax(axis=-1)
+            correct = (data.weights * (guesses == data.labels)).sum()
+            return jnp.where(jnp.isfinite(logits).all(), correct, jnp.nan)
+
+        return None, jax.lax.map(count_correct, indices).sum()

@@ -1,0 +1,78 @@
+"""Which examples each seed meets, and when. It is all NumPy, on the host."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from drsjax import programs
+from drsjax.data import Stream, stream
+from drsjax.methods.base import Method
+from drsjax.settings import TrainSettings
+
+
+class Schedule:
+    """The stages of training. Seeds are known by their position in `streams`.
+
+    A stage is one task, or all of them for a joint method. It is a row of blocks, each one call of
+    the method's `step`.
+
+    Attributes:
+        indices: For "train", "validation" and "test", the examples by seed and task. Those of
+            "train" go by stage.
+        longest: The size of each of those splits' largest task.
+    """
+
+    def __init__(self, method: Method, streams: Sequence[Stream], train: TrainSettings) -> None:
+        self.streams, self.block_size = streams, method.block_size
+        self._train, self._pass_size = train, method.pass_size
+        stages = [[np.concatenate(s.train)] if method.joint else s.train for s in streams]
+        self.num_tasks, self.num_stages = len(streams[0].classes), len(stages[0])
+        self.indices = {
+            "train": stages,
+            "validation": [s.validation for s in streams],
+            "test": [s.test for s in streams],
+        }
+        self.longest = {
+            split: max(len(task) for tasks in by_seed for task in tasks)
+            for split, by_seed in self.indices.items()
+        }
+        self._tables = [programs.class_table(s.classes) for s in streams]
+        sizes = np.array([[len(stage) for stage in own] for own in stages]).T
+        self._steps = stream.num_steps(sizes, train.epochs, train.batch_size)
+        self._blocks = -(-self._steps // self.block_size)
+        self.ragged = bool(np.ptp(self._blocks, axis=1).any())
+
+    def num_steps(self, stage: int) -> np.ndarray:
+        """Each seed's budget of gradient evaluations. It is the same for every method."""
+        return self._steps[stage]
+
+    def num_blocks(self, stage: int) -> int:
+        return int(self._blocks[stage].max())
+
+    def steps_done(self, stage: int, num_blocks: int) -> np.ndarray:
+        """Each seed's steps after `num_blocks`. Padding comes first, so the last block is whole."""
+        return self.num_steps(stage) - (self.num_blocks(stage) - num_blocks) * self.block_size
+
+    def num_tasks_seen(self, stage: int) -> int:
+        return self.num_tasks - (self.num_stages - 1 - stage)
+
+    def seed(self, seed: int, task: int) -> programs.Seed:
+        size = len(self.indices["train"][seed][min(task, self.num_stages - 1)])
+        number = np.uint32(self.streams[seed].seed)
+        return programs.Seed(number, self._tables[seed], np.int32(task), np.int32(size))
+
+    def block(self, seed: int, stage: int, block: int) -> tuple[np.ndarray, ...]:
+        """The example indices, the number and the progress of each of a block's steps."""
+        steps = self.steps_done(stage, block)[seed] + np.arange(self.block_size)
+        real, examples = np.maximum(steps, 0), self.indices["train"][seed][stage]
+        number, batch_size = self.streams[seed].seed, self._train.batch_size
+        indices = stream.minibatches(examples, number, stage, real, batch_size)
+        return indices, real, (steps / self.num_steps(stage)[seed]).astype(np.float32)
+
+    def one_pass(self, seed: int, task: int, split: str) -> np.ndarray:
+        """The batches of a pass over a task: all of it, or a sample of a large training set."""
+        indices, longest = self.indices[split][seed][task], self.longest[split]
+        if split == "train" and self._pass_size:
+            indices = stream.sample(indices, self.streams[seed].seed, task, self._pass_size)
+            longest = min(longest, self._pass_size)
+        return programs.in_batches(indices, longest)
