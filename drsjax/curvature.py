@@ -100,6 +100,7 @@ def batch_sums(
         return rows.T @ rows
 
     layers = {}
+    # The examples have the first keys.
     draws = jax.random.uniform(jax.random.fold_in(key, len(inputs)), (len(inputs), positions, 1))
     for path, x in layer_inputs.items():
         x = x.reshape(len(x), -1, x.shape[-1])
@@ -113,7 +114,10 @@ def batch_sums(
 def add_task(total: Fisher, task: Fisher) -> Fisher:
     """Adds a task's Fisher to the running sums (Σ trG_t A_t, Σ trA_t G_t) and Σ diagonal_t."""
     layers = {
-        name: (total.layers[name][0] + jnp.trace(g) * a, total.layers[name][1] + jnp.trace(a) * g)
+        name: (
+            total.layers[name][0] + kronecker.trace(g) * a,
+            total.layers[name][1] + kronecker.trace(a) * g,
+        )
         for name, (a, g) in task.layers.items()
     }
     return Fisher(layers, jax.tree.map(jnp.add, total.others, task.others))
@@ -138,7 +142,7 @@ def merge(total: Fisher, rank: int | None = None, damping: float = 0.0) -> Fishe
         factorize = jax.custom_batching.sequential_vmap(factorize)
 
     def factors(a: Array, g: Array) -> tuple[kronecker.Factor, kronecker.Factor]:
-        scale = jnp.where(jnp.trace(a) > 0, jnp.trace(a), 1)
+        scale = jnp.where(kronecker.trace(a) > 0, kronecker.trace(a), 1)
         return factorize(a / scale), factorize(g + damping * jnp.diag(g).mean() * jnp.eye(len(g)))
 
     return Fisher({name: factors(*pair) for name, pair in total.layers.items()}, total.others)

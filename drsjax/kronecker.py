@@ -26,6 +26,11 @@ class Factor(NamedTuple):
     floor: Array
 
 
+def trace(matrix: Array) -> Array:
+    """`jnp.trace` would first write a masked copy of the whole matrix."""
+    return matrix.ravel()[:: len(matrix) + 1].sum()
+
+
 def factorize(matrix: Array, rank: int | None = None) -> Factor:
     """Keeps the `rank` largest eigenpairs (all by default), and the mean of the other values."""
     values, vectors = jnp.linalg.eigh(matrix)
@@ -49,7 +54,7 @@ def sketch(matrix: Array, rank: int | None = None) -> Factor:
     start = jnp.asarray(signs).astype(matrix.dtype)
     basis = jax.lax.fori_loop(0, _POWER_STEPS, lambda _, q: jnp.linalg.qr(matrix @ q)[0], start)
     vectors, values, _ = factorize(basis.T @ (matrix @ basis), rank)
-    floor = jnp.maximum(jnp.trace(matrix) - values.sum(), 0) / (size - rank)
+    floor = jnp.maximum(trace(matrix) - values.sum(), 0) / (size - rank)
     return Factor(basis @ vectors, values, floor)
 
 

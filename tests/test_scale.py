@@ -69,6 +69,16 @@ def test_seeds_that_do_not_fit_run_in_chunks(plain, monkeypatch):
     assert_same(toy.run(driver, 2), plain)
 
 
+def test_an_accelerator_takes_all_seeds_in_one_vmap_of_stock_convolutions(monkeypatch):
+    options = MANY_TASKS | {"train": TrainSettings(epochs=1, batch_size=16)}
+    in_turn = toy.driver("finetune", **options)
+    expected = toy.run(in_turn, 1)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    together = toy.driver("finetune", **options)
+    assert (in_turn.placement.width, together.placement.width) == (1, 5)
+    assert_same(toy.run(together, 1), expected)
+
+
 def test_a_dataset_that_does_not_fit_is_fed_by_task(plain, monkeypatch):
     monkeypatch.setattr(memory, "seed_bytes", lambda *_: (1, 1))
     driver = toy.driver("drs_kfac", seeds_at_once=2, device_gb=6e-5, **MANY_TASKS)

@@ -12,14 +12,20 @@ import numpy as np
 from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
+from drsjax.errors import UserError
+
 
 def unfused(function: Callable[..., Array], *arguments: Array) -> Array:
-    """Calls `function` as a program of its own. An optimization barrier does not stop fusion."""
+    """On CPU, calls `function` as a program of its own. A mere barrier does not stop fusion."""
+    if jax.default_backend() != "cpu":
+        return function(*arguments)
     return set_xla_metadata(jax.jit(function)(*arguments), inlineable="false")
 
 
 def _runs(values: Array, starts: np.ndarray, length: int) -> Array:
     """The `length` entries of the vector `values` from each of `starts`, one run to a row."""
+    if values.size > np.iinfo(np.int32).max:
+        raise UserError("a layer is too large to index; lower train.batch_size or data.image_size")
     numbers = lax.GatherDimensionNumbers((1,), (), (0,))
     starts = starts.reshape(-1, 1).astype(np.int32)
     return lax.gather(values, starts, numbers, (length,), mode="promise_in_bounds")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import signal
 
+from drsjax.errors import UserError
 from drsjax.models import conv, winograd
 
 
@@ -69,3 +70,9 @@ def test_the_cpu_gradient_holds_no_convolution(stride, channels, monkeypatch):
 
     assert "conv_general_dilated" in program("gpu")
     assert "conv_general_dilated" not in program("cpu")
+
+
+def test_a_layer_past_32_bit_indices_is_refused():
+    x = jax.ShapeDtypeStruct((64, 256, 256, 512), np.float32)
+    with pytest.raises(UserError, match="too large to index"):
+        jax.eval_shape(lambda x: conv.conv(x, np.ones((1, 1, 512, 1)), 1, 0), x)
