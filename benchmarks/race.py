@@ -20,6 +20,8 @@ Sample = dict[str, float]
 Contestant = tuple[Any, ...]  # "module.function" within this package, and its arguments
 Record = dict[str, list[float]]  # each quantity, by round
 
+_SETTLE_SECONDS = 0.3  # BLAS and OpenMP threads spin for a while after their work.
+
 _running: list[Iterator[Sample]] = []  # in a contestant's process, its generator
 
 
@@ -62,6 +64,7 @@ def race(contestants: Mapping[str, Contestant], rounds: int) -> dict[str, Record
         }
         for _ in range(rounds):
             for name, pool in pools.items():
+                time.sleep(_SETTLE_SECONDS)
                 for quantity, value in pool.submit(_sample).result().items():
                     records[name].setdefault(quantity, []).append(float(f"{value:.5g}"))
     return records

@@ -12,6 +12,17 @@ from drsjax.batch import Examples
 from drsjax.placement import Placement
 from drsjax.schedule import Schedule
 
+_ALIGNMENT = 64  # A CPU device uses memory that starts on such a boundary without copying it.
+
+
+def _take(values: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """`values[indices]`, aligned."""
+    size = indices.size * values[0].nbytes
+    space = np.empty(size + _ALIGNMENT, np.uint8)
+    aligned = space[-space.ctypes.data % _ALIGNMENT :][:size].view(values.dtype)
+    out = aligned.reshape(*indices.shape, *values.shape[1:])
+    return np.take(values, indices, axis=0, out=out, mode="clip")
+
 
 class WholeFeed:
     """One copy on each device, which its seeds share."""
@@ -40,7 +51,7 @@ class TaskFeed:
     def _load(self, chunk: int, task: int) -> Examples:
         rows = [self._tasks[seed][task] for seed in self._placement.chunks[chunk]]
         indices = np.stack([np.pad(row, (0, self._size - len(row))) for row in rows])
-        examples = jax.tree.map(lambda values: values[indices], self._split)
+        examples = jax.tree.map(lambda values: _take(values, indices), self._split)
         return jax.device_put(examples, self._placement.sharding())
 
     def _after(self, chunk: int, task: int) -> tuple[int, int]:

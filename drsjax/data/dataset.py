@@ -96,7 +96,7 @@ def from_arrays(
         raise UserError(f"class {unknown[0]} has test images but no training images")
     if len(untested := np.setdiff1d(classes, y_test)):
         raise UserError(f"class {untested[0]} has training images but no test images")
-    x_train, x_test = _pixels(x_train, x_test)
+    x_train, x_test = map(np.ascontiguousarray, _pixels(x_train, x_test))  # for fast gathers
     y_test = np.searchsorted(classes, y_test)
     names = _names(classes, class_names)
     return Dataset(x_train, y_train.astype(np.int32), x_test, y_test.astype(np.int32), names)
