@@ -62,6 +62,7 @@ def main(root: Path, source: str, methods: list[str]) -> None:
     write_half(source, root / "half.npz")
     _, values = config.resolve("cifar100_small", {})
     values |= {"seeds": (SEED,), "data.num_tasks": 5, "data.path": str(root / "half.npz")}
+    values |= {f"drs_kfac.{key}": 0 for key in ("rank", "examples", "positions")}  # exact Fisher
     rows = []
     for method in methods:
         for number, trial in enumerate(TRIALS[method]):
