@@ -25,14 +25,10 @@ _SETTLE_SECONDS = 0.3  # BLAS and OpenMP threads spin for a while after their wo
 _running: list[Iterator[Sample]] = []  # in a contestant's process, its generator
 
 
-def timed(work: Callable[[], Any]) -> tuple[Any, float]:
-    """What `work` gives, and its seconds."""
-    start = time.perf_counter()
-    return work(), time.perf_counter() - start
-
-
 def seconds(work: Callable[[], Any]) -> float:
-    return timed(work)[1]
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
 
 
 def peak_mb() -> float:

@@ -4,6 +4,7 @@ They need JAX, Flax, Optax, Chex and Pillow, and no data.
 """
 
 import itertools
+import time
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ import jax
 
 from benchmarks import images, race
 from drsjax import data, models
-from drsjax.driver import Driver, States
+from drsjax.driver import Driver
 from drsjax.methods import METHODS
 from drsjax.methods.base import Context
 from drsjax.settings import ModelSettings, RunSettings, TrainSettings
@@ -44,16 +45,12 @@ def _dataset(*sizes: int) -> data.Dataset:
 def steps(encoder: str, num_steps: int, num_seeds: int = 1) -> Iterator[race.Sample]:
     """`num_steps` of `finetune` (a multiple of 10) in each round, with all seeds in one `vmap`."""
     dataset = _dataset(10, 64, 1)  # 10 steps an epoch
-    states: States = []
-
-    def start() -> Driver:
-        driver = _driver("finetune", encoder, dataset, 1, num_steps // 10, num_seeds, 0, num_seeds)
-        states.extend(driver.init())
-        driver.begin_task(states, 0)
-        driver.train(states, 0, seconds=0)
-        return driver
-
-    driver, first = race.timed(start)
+    start = time.perf_counter()
+    driver = _driver("finetune", encoder, dataset, 1, num_steps // 10, num_seeds, 0, num_seeds)
+    states = driver.init()
+    driver.begin_task(states, 0)
+    driver.train(states, 0, seconds=0)
+    first = time.perf_counter() - start
     while True:
         step = race.seconds(lambda: driver.train(states, 0)) / num_steps
         sample = {"step_ms": 1e3 * step / num_seeds, "start_s": first - 10 * step}
@@ -78,7 +75,7 @@ def late_task(number: int, num_tasks: int) -> Iterator[race.Sample]:
 
     for task in itertools.chain(range(number - 1), itertools.repeat(number - 1)):
         seconds = race.seconds(partial(learn, task))
-        driver.evaluate(states, task + 1 if task in (0, number - 1) else 1)
+        driver.evaluate(states, task + 1 if task == number - 1 else 1)
         if task == 0:
             jax.monitoring.register_event_duration_secs_listener(listen)
         if task == number - 1:

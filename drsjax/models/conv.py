@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from drsjax.models import windows, winograd
 
-_MIN_WINOGRAD_CHANNELS = 32  # With fewer, its transforms cost more than it saves.
+_MIN_WINOGRAD_CHANNELS = 32  # The fewer the channels, the larger its transforms' share of the work.
 
 
 def stock_conv(x: Array, kernel: Array, stride: int, padding: int) -> Array:
