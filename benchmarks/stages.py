@@ -1,6 +1,6 @@
 """drsjax's contestants that time parts of a run, through the real driver.
 
-They need JAX, Flax, Optax, Chex and Pillow, and no data.
+They need JAX, Flax, Optax, Chex, Pillow and tqdm, and no data.
 """
 
 import itertools
@@ -12,11 +12,10 @@ from typing import Any
 import jax
 
 from benchmarks import images, race
-from drsjax import data, models
+from drsjax import data, problems
 from drsjax.driver import Driver
 from drsjax.methods import METHODS
-from drsjax.methods.base import Context
-from drsjax.settings import ModelSettings, RunSettings, TrainSettings
+from drsjax.settings import DataSettings, ModelSettings, RunSettings, TrainSettings
 
 _COMPILED = "/jax/core/compile/backend_compile_duration"
 
@@ -31,10 +30,11 @@ def _driver(
     validation_fraction: float = 0.1,
     seeds_at_once: int = 0,
 ) -> Driver:
-    streams = [data.deal(dataset, num_tasks, validation_fraction, s) for s in range(num_seeds)]
-    model = models.build(ModelSettings(encoder), (32, 32, 3), len(streams[0].classes[0]))
-    learner = METHODS[method].build(Context(model, num_tasks, 1e-3), METHODS[method].Settings())
-    return Driver(learner, dataset, streams, TrainSettings(epochs), RunSettings(seeds_at_once))
+    settings = DataSettings(num_tasks=num_tasks, validation_fraction=validation_fraction)
+    shared = settings, ModelSettings(encoder), TrainSettings(epochs)
+    problem = problems.build(dataset, *shared, range(num_seeds))
+    learner = problem.method(method, METHODS[method].Settings())
+    return problem.driver(learner, RunSettings(seeds_at_once))
 
 
 def _dataset(*sizes: int) -> data.Dataset:

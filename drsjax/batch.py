@@ -1,20 +1,21 @@
 """What a learner receives, and how the device makes it from example indices."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 
 class Batch(NamedTuple):
     """One minibatch of one seed. A block has one more leading axis.
 
     Attributes:
-        images: Floats, (uint8 - 127.5) / 64, shaped (batch, height, width, channels).
-        labels: Each example's class, counted within its task.
+        images: Floats of about unit size, shaped (batch, height, width, channels).
+        labels: The output of the head that stands for each example's class.
         tasks: Each example's task.
-        class_mask: (batch, head size): which outputs its task uses.
+        class_mask: (batch, head size): the outputs that compete.
         weights: 1 for an example and 0 for padding.
         progress: The share of the task's budget spent before this batch. It is negative for a
             batch that only pads a block, which must change nothing.
@@ -31,18 +32,51 @@ class Batch(NamedTuple):
 
 
 class Examples(NamedTuple):
-    """A split on the device, shared by all seeds: uint8 images and their class ids."""
+    """A split on the device, shared by all seeds: its images and their class ids."""
 
     images: Array
     classes: Array
 
 
-class ClassTable(NamedTuple):
-    """One seed's deal: each class's task and label, and the outputs that each task uses."""
+class Picks(NamedTuple):
+    """Which examples make a batch, with -1 for padding, and the task that each one belongs to."""
 
-    tasks: Array
-    labels: Array
-    class_mask: Array
+    indices: Any
+    tasks: Any
+
+
+class TaskTable(NamedTuple):
+    """One seed's tasks. `pixels` and `scaling` are the stream's.
+
+    Attributes:
+        classes: (task, place): its class ids, padded with -1.
+        outputs: (task, place): their outputs.
+        class_mask: (task, output): the outputs that compete in training.
+        test_mask: The same in evaluation.
+    """
+
+    classes: Any
+    outputs: Any
+    class_mask: Any
+    test_mask: Any
+    pixels: Any
+    scaling: Any
+
+
+def rearrange(images: ArrayLike, sources: ArrayLike) -> Array:
+    """Takes each image's pixels from the places in its row of `sources`; -1 gives 0."""
+    images, sources = jnp.asarray(images), jnp.asarray(sources)[..., None]
+    taken = jnp.take_along_axis(jax.lax.collapse(images, 1, 3), sources, axis=1)
+    return jnp.where(sources >= 0, taken, 0).reshape(images.shape)
+
+
+def scale(images: ArrayLike, scaling: ArrayLike | None) -> Array:
+    """(x - 127.5) / 64, or asinh((x - mean) / deviation), which tames later tasks' outliers."""
+    images = jnp.asarray(images, jnp.float32)
+    if scaling is None:
+        return (images - 127.5) / 64
+    mean, deviation = jnp.asarray(scaling)[:, None, None, None]
+    return jnp.arcsinh((images - mean) / deviation)
 
 
 def augment(images: Array, key: Array, crop: int, flip: bool) -> Array:
@@ -63,22 +97,22 @@ def augment(images: Array, key: Array, crop: int, flip: bool) -> Array:
 
 def gather(
     examples: Examples,
-    table: ClassTable,
-    indices: Array,
+    table: TaskTable,
+    picks: Picks,
     key: Array,
     progress: Array | float = 0.0,
     crop: int = 0,
     flip: bool = False,
 ) -> Batch:
-    """The batch of the examples at `indices`, where -1 marks padding."""
     augment_key, key = jax.random.split(key)
-    real, indices = indices >= 0, jnp.maximum(indices, 0)
+    real, indices, tasks = picks.indices >= 0, jnp.maximum(picks.indices, 0), picks.tasks
     images = augment(examples.images[indices], augment_key, crop, flip)
-    classes = examples.classes[indices]
-    tasks = table.tasks[classes]
+    if table.pixels is not None:
+        images = rearrange(images, table.pixels[tasks])
+    is_own = table.classes[tasks] == examples.classes[indices, None]
     return Batch(
-        images=(images.astype(jnp.float32) - 127.5) / 64,
-        labels=table.labels[classes],
+        images=scale(images, table.scaling),
+        labels=(is_own * table.outputs[tasks]).sum(axis=1),
         tasks=tasks,
         class_mask=table.class_mask[tasks],
         weights=real.astype(jnp.float32),

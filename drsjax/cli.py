@@ -3,14 +3,19 @@
 import argparse
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
 import jax
 
-from drsjax import config, experiment
+from drsjax import api, config, overview
 from drsjax.errors import UserError
+
+_COMMANDS: dict[str, tuple[Callable[..., object], str]] = {
+    "run": (api.run, "train and evaluate methods on a benchmark"),
+    "inspect": (api.inspect, "list the tasks and draw a contact sheet, without training"),
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -25,27 +30,25 @@ def _parser() -> argparse.ArgumentParser:
         for key, default, text in rows
     )
     parser = _Parser(prog="drsjax", description="Continual learning by Douglas-Rachford splitting.")
-    run = parser.add_subparsers(dest="command", required=True).add_parser(
-        "run",
-        help="train and evaluate methods on a benchmark",
-        allow_abbrev=False,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        epilog="\n".join(
-            [
-                "settings and their defaults:",
-                "  --config.seeds='(0,1,2)'",
-                *settings,
-            ]
-        ),
-    )
-    run.add_argument(
-        "--config",
-        required=True,
-        metavar="FILE[:METHOD,...]",
-        help=f"a file, or one of {', '.join(config.shipped())}. "
-        f"Methods: {', '.join(config.METHODS)}",
-    )
-    run.add_argument("--workdir", help="where results go (default: runs/NAME-HASH)")
+    commands = parser.add_subparsers(dest="command", required=True)
+    epilog = "\n".join(["settings and their defaults:", "  --config.seeds='(0,1,2)'", *settings])
+    for name, (_, purpose) in _COMMANDS.items():
+        command = commands.add_parser(
+            name,
+            help=purpose,
+            description=purpose,
+            allow_abbrev=False,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            epilog=epilog,
+        )
+        command.add_argument(
+            "--config",
+            required=True,
+            metavar="FILE[:METHOD,...]",
+            help=f"a file, or one of {', '.join(config.shipped())}. "
+            f"Methods: {', '.join(config.METHODS)}",
+        )
+        command.add_argument("--workdir", help="where results go (default: runs/NAME-HASH)")
     return parser
 
 
@@ -76,12 +79,9 @@ def _keep_compiled_programs() -> None:
 
 def _run(arguments: Sequence[str] | None) -> None:
     options, rest = _parser().parse_known_args(arguments)
-    name, values = config.resolve(options.config, _overrides(rest))
-    root = Path(options.workdir or config.default_workdir(name, values)).expanduser()
     _keep_compiled_programs()
-    for method, results in experiment.run(config.to_experiment(values), root).items():
-        if len(results["failed"]) == len(results["seeds"]):
-            raise UserError(f"every seed of {method} diverged; try a lower train.learning_rate")
+    command, _ = _COMMANDS[options.command]
+    command(options.config, _overrides(rest), workdir=options.workdir)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -89,7 +89,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         _run(arguments)
     except (UserError, OSError) as error:
-        print("drsjax: error:", *str(error).split(), file=sys.stderr)
+        print("drsjax: error:", overview.printable(" ".join(str(error).split())), file=sys.stderr)
+        return 1
+    except MemoryError as error:
+        print(f"drsjax: error: the host ran out of memory. {error}", file=sys.stderr)
         return 1
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):

@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import difflib
 import hashlib
+import os
 import runpy
 from collections.abc import Iterable, Mapping
 from importlib import resources
@@ -29,7 +30,8 @@ SECTIONS: dict[str, type[Section]] = _SHARED | {k: v.Settings for k, v in METHOD
 
 def default_config() -> ConfigDict:
     """Every setting at its default, locked against new keys. A config file starts from this."""
-    sections = {name: dataclasses.asdict(section()) for name, section in SECTIONS.items()}
+    # The sections check their own types, and let "auto" stand for a number.
+    sections = {k: ConfigDict(vars(section()), type_safe=False) for k, section in SECTIONS.items()}
     return ConfigDict({"methods": ("drs_kfac", "drs_paper"), "seeds": (0, 1, 2), **sections}).lock()
 
 
@@ -69,9 +71,13 @@ def _read(path: Path) -> dict[str, Any]:
         raise UserError(f"{path}: {type(error).__name__}: {error}") from error
 
 
-def _parse(text: str, default: Any) -> Any:
-    """A flag's value. What does not parse stays text, for its setting to refuse."""
-    if isinstance(default, str):
+def _parse(text: Any, default: Any) -> Any:
+    """A flag's or a Python value. What does not parse stays text, for its setting to refuse."""
+    if isinstance(text, os.PathLike):
+        return os.fspath(text)
+    if isinstance(default, tuple) and not isinstance(text, str):
+        return tuple(text) if isinstance(text, Iterable) else (text,)
+    if isinstance(default, str) or not isinstance(text, str):
         return text
     if isinstance(default, bool):
         return {"true": True, "1": True, "false": False, "0": False}.get(text.lower(), text)
@@ -84,8 +90,8 @@ def _parse(text: str, default: Any) -> Any:
         return text
 
 
-def resolve(spec: str, overrides: Mapping[str, str]) -> tuple[str, dict[str, Any]]:
-    """The config's name and every dotted key's value, for `FILE[:METHOD,...]` and flag texts."""
+def resolve(spec: str, overrides: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The config's name and every dotted key's value, for `FILE[:METHOD,...]` and changes."""
     name, colon, methods = spec.rpartition(":")
     if not colon or methods.endswith(".py"):
         name, methods = spec, ""

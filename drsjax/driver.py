@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from drsjax import feed, memory, placement
-from drsjax.batch import Examples
+from drsjax.batch import Examples, Picks
 from drsjax.data import Dataset, Stream
 from drsjax.methods.base import Info, Method, PyTree
 from drsjax.programs import Programs
@@ -44,7 +44,7 @@ class Driver:
         run: RunSettings,
     ) -> None:
         self.schedule = Schedule(method, streams, train)
-        programs = Programs(method, train, self.schedule.ragged)
+        programs = Programs(method, train, self.schedule.ragged, self.schedule.task_known)
         arrays: Any = dataset
         splits = Examples(*arrays[:2]), Examples(*arrays[2:4])
         self.placement, self.whole_dataset = memory.plan(programs, self.schedule, *splits, run)
@@ -74,15 +74,20 @@ class Driver:
             if self.placement.parked:
                 states[chunk] = jax.device_get(states[chunk])
 
+    def _placed(self, picks: Picks, seed: int, task: int, split: str) -> Picks:
+        return picks._replace(indices=self._feeds[split].places(seed, task, picks.indices))
+
     def _pass(
-        self, program: Callable[..., Any], state: PyTree, chunk: int, task: int, split: str
+        self, program: Callable[..., Any], state: PyTree, chunk: int, task: int, split: str, at: int
     ) -> tuple[PyTree, PyTree]:
-        def places(seed: int) -> np.ndarray:
-            return self._feeds[split].places(seed, task, self.schedule.one_pass(seed, task, split))
+        """Runs `program` over a task's split, with the seeds at the task `at`."""
+
+        def picks(seed: int) -> Picks:
+            return self._placed(self.schedule.one_pass(seed, task, split), seed, task, split)
 
         examples = self._feeds[split].examples(chunk, task)
-        seeds = self._by_seed(chunk, self.schedule.seed, task)
-        return program(examples, state, seeds, self._by_seed(chunk, places))
+        seeds = self._by_seed(chunk, self.schedule.seed, at)
+        return program(examples, state, seeds, self._by_seed(chunk, picks))
 
     def to_host(self, chunks: Sequence[PyTree]) -> PyTree:
         """Joins the chunks into new NumPy arrays whose first axis is the seed."""
@@ -121,9 +126,9 @@ class Driver:
         source, stop = self._feeds["train"], self.schedule.num_blocks(stage)
         deadline = time.monotonic() + seconds / len(states)
 
-        def plan(seed: int, block: int) -> tuple[np.ndarray, ...]:
-            indices, *others = self.schedule.block(seed, stage, block)
-            return source.places(seed, stage, indices), *others
+        def plan(seed: int, block: int) -> tuple[Any, ...]:
+            picks, *others = self.schedule.block(seed, stage, block)
+            return self._placed(picks, seed, stage, "train"), *others
 
         def blocks(chunk: int) -> Iterator[Info]:
             nonlocal stop
@@ -142,15 +147,19 @@ class Driver:
 
     def end_task(self, states: States, stage: int) -> None:
         for chunk in self._turns(states):
-            states[chunk], _ = self._pass(self._end_task, states[chunk], chunk, stage, "train")
+            states[chunk], _ = self._pass(
+                self._end_task, states[chunk], chunk, stage, "train", stage
+            )
 
     def evaluate(self, states: States, num_tasks: int) -> np.ndarray:
         """Accuracy by (test or validation, seed, task). NaN: no examples, or broken weights."""
         visits = [(task, split) for split in ("test", "validation") for task in range(num_tasks)]
-        correct = [
-            _collect(self._pass(self._evaluate, states[chunk], chunk, *at)[1] for at in visits)
-            for chunk in self._turns(states)
-        ]
+
+        def count(chunk: int, task: int, split: str) -> PyTree:
+            at = task if self.schedule.task_known else num_tasks - 1
+            return self._pass(self._evaluate, states[chunk], chunk, task, split, at)[1]
+
+        correct = [_collect(count(c, *visit) for visit in visits) for c in self._turns(states)]
         sizes = [[len(own[t]) or np.nan for own in self.schedule.indices[s]] for t, s in visits]
         accuracy = self.to_host(correct) / np.transpose(sizes)
         return accuracy.reshape(-1, 2, num_tasks).swapaxes(0, 1)

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from drsjax import data, migrations, models, report, results, training, workdir
-from drsjax.driver import Driver
+from drsjax import data, migrations, overview, problems, report, results, training, workdir
 from drsjax.errors import UserError
-from drsjax.methods import METHODS
-from drsjax.methods.base import Context, MethodSettings
+from drsjax.methods.base import MethodSettings
+from drsjax.problems import Problem
 from drsjax.settings import DataSettings, ModelSettings, RunSettings, TrainSettings
 
 
@@ -53,34 +52,56 @@ def _continuing(experiment: Experiment, root: Path) -> Experiment:
     return dataclasses.replace(experiment, methods=methods)
 
 
-def run(experiment: Experiment, root: Path) -> dict[str, results.Results]:
-    """Runs or resumes each method in the workdir `root`, and prints the table of all it holds."""
+def _prepare(
+    experiment: Experiment, root: Path, arrays: Mapping[str, Any] | None
+) -> tuple[Experiment, Problem, dict[str, dict[str, Any]]]:
+    """The experiment as it will run, its problem, and what each method's run.json holds."""
     experiment = _continuing(experiment, root)
-    settings = experiment.data
-    dataset = data.load(settings)
-    streams = [
-        data.deal(dataset, settings.num_tasks, settings.validation_fraction, seed)
-        for seed in experiment.seeds
-    ]
-    model = models.build(experiment.model, dataset.x_train.shape[1:], len(streams[0].classes[0]))
-    context = Context(model, settings.num_tasks, experiment.train.learning_rate)
-    seen = data.describe(dataset, settings.name)
+    dataset = data.load(experiment.data, arrays)
+    shared = experiment.data, experiment.model, experiment.train
+    problem = problems.build(dataset, *shared, experiment.seeds)
+    experiment = dataclasses.replace(
+        experiment, data=problem.data, model=problem.model, train=problem.train
+    )
+    seen = data.describe(dataset, experiment.data.name)
     runs = {name: {"config": experiment.config(name), "data": seen} for name in experiment.methods}
+    return experiment, problem, runs
+
+
+def inspect(experiment: Experiment, root: Path, arrays: Mapping[str, Any] | None = None) -> Path:
+    """Prints the first seed's tasks, and writes their contact sheet into the workdir `root`."""
+    experiment, problem, runs = _prepare(experiment, root, arrays)
+    for name, settings in experiment.methods.items():
+        problem.method(name, settings)
+    workdir.check(root, runs)
+    root.mkdir(parents=True, exist_ok=True)
+    workdir.write_bytes(sheet := root / "tasks.png", overview.contact_sheet(problem))
+    print(overview.header(problem, runs), overview.task_table(problem), sep="\n\n")
+    print(f"\nContact sheet: {sheet}", flush=True)
+    return sheet
+
+
+def run(
+    experiment: Experiment, root: Path, arrays: Mapping[str, Any] | None = None
+) -> dict[str, results.Results]:
+    """Runs or resumes each method in the workdir `root`, and prints the table of all it holds."""
+    experiment, problem, runs = _prepare(experiment, root, arrays)
+    methods = {name: problem.method(name, own) for name, own in experiment.methods.items()}
+    class_names = problem.dataset.class_names
 
     def train(name: str, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
         if not (folder / "run.json").exists():
             workdir.write_json(folder / "run.json", runs[name])
-        method = METHODS[name].build(context, experiment.methods[name])
-        driver = Driver(method, dataset, streams, experiment.train, experiment.run)
+        driver = problem.driver(methods[name], experiment.run)
         progress = training.train(driver, folder, experiment.run.checkpoint_seconds)
-        found = results.collect(name, runs[name], driver.schedule, progress, dataset.class_names)
+        found = results.collect(name, runs[name], driver.schedule, progress, class_names)
         workdir.write_bytes(folder / "accuracy.png", report.accuracy_picture(found))
         workdir.write_json(folder / "timing.json", {"seconds": round(progress.seconds, 1)})
         workdir.write_json(folder / "results.json", found)  # last: it marks the method finished
 
     with workdir.claim(root, runs):
-        print(f"{report.header(list(runs), seen, streams)}\nWorkdir   {root}\n", flush=True)
+        print(f"{overview.header(problem, runs)}\nWorkdir   {root}\n", flush=True)
         for name in runs:
             if (root / name / "results.json").exists():
                 print(f"{name} is already finished.", flush=True)

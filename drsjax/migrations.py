@@ -10,6 +10,11 @@ from drsjax.settings import Section
 _ADDED = {"examples": 0, "positions": 0}
 _CHANGED = {"rank": 0}  # the defaults that changed when those were added
 
+# Up to 0.2.0 every run was task-incremental, on whole classes of 8-bit images.
+_ADDED_DATA = {"scenario": "task", "tasks": "classes", "standardize": False} | dict.fromkeys(
+    ("train_size", "validation_size", "test_size", "people_per_task"), 0
+)
+
 
 def _predates(method: str, config: Mapping[str, Any]) -> bool:
     return method in ("drs_kfac", "kfac_summed") and "examples" not in config.get(method, _ADDED)
@@ -17,7 +22,8 @@ def _predates(method: str, config: Mapping[str, Any]) -> bool:
 
 def completed(method: str, config: Mapping[str, Any]) -> dict[str, Any]:
     """A stored config, with the values that it implied for settings added since."""
-    return {**config, method: _ADDED | config[method]} if _predates(method, config) else {**config}
+    config = {**config, "data": _ADDED_DATA | config.get("data", {})}
+    return {**config, method: _ADDED | config[method]} if _predates(method, config) else config
 
 
 def earlier_defaults(method: str, config: Mapping[str, Any], settings: Section) -> dict[str, Any]:

@@ -14,8 +14,8 @@ import optax
 from jax import Array
 
 from drsjax import batch
-from drsjax.batch import Batch, ClassTable, Examples
-from drsjax.methods.base import Info, Method, PyTree, Task
+from drsjax.batch import Batch, Examples, Picks, TaskTable
+from drsjax.methods.base import Info, Method, PyTree, Task, take
 from drsjax.settings import TrainSettings
 
 _PASS_BATCH_SIZE = 128  # for the passes that take no training step
@@ -26,7 +26,7 @@ class Seed(NamedTuple):
     """What a program knows of one seed and the task at hand."""
 
     seed: Any
-    table: ClassTable
+    table: TaskTable
     task_id: Any
     task_size: Any
 
@@ -38,15 +38,6 @@ class Seed(NamedTuple):
 
     def task(self) -> Task:
         return Task(self.task_id, self.task_size, self.key(_TASK))
-
-
-def class_table(classes: list[np.ndarray]) -> ClassTable:
-    tasks, labels = np.empty((2, sum(map(len, classes))), np.int32)
-    for task, members in enumerate(classes):
-        tasks[members], labels[members] = task, np.arange(len(members))
-    counts = np.array([len(members) for members in classes])
-    table: Any = tasks, labels, np.arange(counts.max()) < counts[:, None]
-    return ClassTable(*table)
 
 
 def in_batches(indices: np.ndarray, longest: int) -> np.ndarray:
@@ -61,11 +52,13 @@ class Programs(NamedTuple):
 
     Attributes:
         ragged: Whether the seeds differ in their number of blocks for some task.
+        task_known: Whether evaluation tells the method the task.
     """
 
     method: Method
     train: TrainSettings
     ragged: bool
+    task_known: bool
 
     def init(self, _: None, __: None, seed: Seed) -> tuple[PyTree, None]:
         return self.method.init(jax.random.fold_in(jax.random.key(seed.seed), 0)), None
@@ -74,11 +67,11 @@ class Programs(NamedTuple):
         return self.method.begin_task(state, seed.task()), None
 
     def step(
-        self, examples: Examples, state: PyTree, seed: Seed, plan: tuple[Array, Array, Array]
+        self, examples: Examples, state: PyTree, seed: Seed, plan: tuple[Picks, Array, Array]
     ) -> tuple[PyTree, Info]:
-        def gather(indices: Array, step: Array, progress: Array) -> Batch:
+        def gather(picks: Picks, step: Array, progress: Array) -> Batch:
             key, crop, flip = seed.key(_STEP, step), self.train.crop, self.train.flip
-            return batch.gather(examples, seed.table, indices, key, progress, crop, flip)
+            return batch.gather(examples, seed.table, picks, key, progress, crop, flip)
 
         block = jax.vmap(gather)(*plan)
         new, info = self.method.step(state, seed.task(), block)
@@ -88,30 +81,36 @@ class Programs(NamedTuple):
         return new, info
 
     def end_task(
-        self, examples: Examples, state: PyTree, seed: Seed, indices: Array
+        self, examples: Examples, state: PyTree, seed: Seed, picks: Picks
     ) -> tuple[PyTree, None]:
         def sum_over_task(function: Callable[[Batch], PyTree]) -> PyTree:
             @jax.jit  # so that it is traced once
-            def term(indices: Array, key: Array) -> PyTree:
-                return function(batch.gather(examples, seed.table, indices, key))
+            def term(picks: Picks, key: Array) -> PyTree:
+                return function(batch.gather(examples, seed.table, picks, key))
 
             def add(i: Array, total: PyTree) -> PyTree:
-                return optax.tree.add(total, term(indices[i], seed.key(_PASS, i)))
+                return optax.tree.add(total, term(take(picks, i), seed.key(_PASS, i)))
 
-            zero = optax.tree.zeros_like(term.eval_shape(indices[0], seed.key(_PASS)))
-            total = jax.lax.fori_loop(0, len(indices), add, zero)
-            return optax.tree.scale(seed.task_size / (indices >= 0).sum(), total)
+            zero = optax.tree.zeros_like(term.eval_shape(take(picks, 0), seed.key(_PASS)))
+            total = jax.lax.fori_loop(0, len(picks.indices), add, zero)
+            return optax.tree.scale(seed.task_size / (picks.indices >= 0).sum(), total)
 
         return self.method.end_task(state, seed.task(), sum_over_task), None
 
     def evaluate(
-        self, examples: Examples, state: PyTree, seed: Seed, indices: Array
+        self, examples: Examples, state: PyTree, seed: Seed, picks: Picks
     ) -> tuple[None, Array]:
-        def count_correct(indices: Array) -> Array:
-            data = batch.gather(examples, seed.table, indices, seed.key(_PASS))
-            logits = self.method.predict(state, seed.task_id, data.images)
-            guesses = jnp.where(data.class_mask, logits, -jnp.inf).argmax(axis=-1)
+        """Unless the task is known, `seed` is at the last task learned, whichever is tested."""
+        task_id, mask = (
+            seed.task_id if self.task_known else None,
+            seed.table.test_mask[seed.task_id],
+        )
+
+        def count_correct(picks: Picks) -> Array:
+            data = batch.gather(examples, seed.table, picks, seed.key(_PASS))
+            logits = self.method.predict(state, task_id, data.images)
+            guesses = jnp.where(mask[None], logits, -jnp.inf).argmax(axis=-1)
             correct = (data.weights * (guesses == data.labels)).sum()
             return jnp.where(jnp.isfinite(logits).all(), correct, jnp.nan)
 
-        return None, jax.lax.map(count_correct, indices).sum()
+        return None, jax.lax.map(count_correct, picks).sum()

@@ -1,4 +1,4 @@
-"""What a person reads: the opening lines, the closing table and the accuracy matrix's picture."""
+"""What a person reads when a run ends: the table and the accuracy matrix's picture."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,6 @@ from matplotlib.ticker import MaxNLocator
 from tabulate import tabulate
 
 from drsjax import results, workdir
-from drsjax.data import Stream, sources, stream
 
 _COLUMNS = {
     "acc": "ACC",
@@ -19,25 +18,6 @@ _COLUMNS = {
     "fwt": "FWT",
     "validation_acc": "Validation ACC",
 }
-
-
-def header(methods: Sequence[str], data: Mapping[str, Any], streams: Sequence[Stream]) -> str:
-    sizes = "{} classes, {:,} training and {:,} test images".format
-    seen = sizes(data["num_classes"], data["num_train"], data["num_test"])
-    tasks, chance = streams[0].classes, stream.chance(streams[0])
-    lines = [
-        f"Methods   {', '.join(methods)}",
-        f"Data      {data['name']}: {seen}, {'x'.join(map(str, data['image_shape']))}",
-        f"Scenario  {results.SCENARIO}, {len(tasks)} tasks, chance {chance:.1%}",
-        f"Seeds     {', '.join(str(s.seed) for s in streams)}",
-        f"Device    {results.device_name()}",
-    ]
-    if not data["official_size"]:
-        official = sizes(*sources.OFFICIAL_SIZES[data["name"]])
-        lines.append(f"Note      This copy is not the official set, which has {official}.")
-    if len(tasks[-1]) == 1:
-        lines.append("Note      A task with one class always scores 100%. Lower data.num_tasks.")
-    return "\n".join(lines)
 
 
 def mean_and_spread(fractions: Sequence[float | None]) -> str:
@@ -80,6 +60,10 @@ def accuracy_picture(run: results.Results) -> bytes:
             colour = "black" if percent[i, j] > (low + 100) / 2 else "white"
             text = f"{percent[i, j]:.0f}"
             axes.text(j + 1, i + 1, text, color=colour, ha="center", va="center", size=8)
+    return png(figure)
+
+
+def png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, dpi=120, metadata={"Comment": f"drsjax format {workdir.FORMAT}"})
     return buffer.getvalue()

@@ -10,13 +10,11 @@ import jax
 import numpy as np
 
 from drsjax import metrics, workdir
-from drsjax.data import stream
+from drsjax.data import scenarios
 from drsjax.schedule import Schedule
 from drsjax.training import Progress
 
 Results = dict[str, Any]
-
-SCENARIO = "task-incremental"
 
 
 def _with_nulls(values: np.ndarray) -> Any:
@@ -57,8 +55,8 @@ def collect(
     return {
         "method": method,
         "seeds": seeds,
-        "scenario": SCENARIO,
-        "chance": stream.chance(schedule.streams[0]),
+        "scenario": f"{schedule.streams[0].scenario}-incremental",
+        "chance": scenarios.chance(schedule.streams[0]),
         "failed": [{"seed": seed, "task": stage + 1} for seed, stage in stages if stage >= 0],
         **_scores(progress.test),
         "validation": _scores(progress.validation),
@@ -66,6 +64,8 @@ def collect(
         **run,
         "class_names": list(class_names),
         "task_classes": [[classes.tolist() for classes in s.classes] for s in schedule.streams],
+        "task_names": [s.names for s in schedule.streams],
+        "task_sizes": [s.sizes().tolist() for s in schedule.streams],
         "environment": {"device": device_name(), **versions},
     }
 

@@ -5,9 +5,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from drsjax import programs
-from drsjax.data import Stream, stream
+from drsjax.batch import Picks, TaskTable
+from drsjax.data import Stream, scenarios, stream
 from drsjax.methods.base import Method
 from drsjax.settings import TrainSettings
+
+
+def _table(own: Stream, joint: bool) -> TaskTable:
+    def padded(rows: list[np.ndarray]) -> np.ndarray:
+        width = max(map(len, rows))
+        return np.array(
+            [np.pad(r, (0, width - len(r)), constant_values=-1) for r in rows], np.int32
+        )
+
+    class_mask = test_mask = scenarios.competing(own)
+    if joint and own.scenario != "task":
+        class_mask = test_mask[[-1] * len(test_mask)]
+    tables = padded(own.classes), padded(own.outputs), class_mask, test_mask
+    return TaskTable(*tables, own.pixels, own.scaling)
 
 
 class Schedule:
@@ -36,7 +51,9 @@ class Schedule:
             split: max(len(task) for tasks in by_seed for task in tasks)
             for split, by_seed in self.indices.items()
         }
-        self._tables = [programs.class_table(s.classes) for s in streams]
+        self._tables = [_table(s, method.joint) for s in streams]
+        self._task_ends = [np.cumsum(s.sizes()[:, 0]) for s in streams] if method.joint else None
+        self.task_known = streams[0].scenario == "task"
         sizes = np.array([[len(stage) for stage in own] for own in stages]).T
         self._steps = stream.num_steps(sizes, train.epochs, train.batch_size)
         self._blocks = -(-self._steps // self.block_size)
@@ -61,18 +78,26 @@ class Schedule:
         number = np.uint32(self.streams[seed].seed)
         return programs.Seed(number, self._tables[seed], np.int32(task), np.int32(size))
 
-    def block(self, seed: int, stage: int, block: int) -> tuple[np.ndarray, ...]:
-        """The example indices, the number and the progress of each of a block's steps."""
-        steps = self.steps_done(stage, block)[seed] + np.arange(self.block_size)
-        real, examples = np.maximum(steps, 0), self.indices["train"][seed][stage]
-        number, batch_size = self.streams[seed].seed, self._train.batch_size
-        indices = stream.minibatches(examples, number, stage, real, batch_size)
-        return indices, real, (steps / self.num_steps(stage)[seed]).astype(np.float32)
+    def _picks(self, seed: int, task: int, split: str, places: np.ndarray) -> Picks:
+        """The examples at `places` in a task or a stage. -1, which marks padding, stays."""
+        examples, tasks = self.indices[split][seed][task], np.full(places.shape, task, np.int32)
+        if split == "train" and self._task_ends:
+            tasks[:] = np.searchsorted(self._task_ends[seed], places, side="right")
+        return Picks(np.where(places < 0, -1, examples[places]) if len(examples) else places, tasks)
 
-    def one_pass(self, seed: int, task: int, split: str) -> np.ndarray:
+    def block(self, seed: int, stage: int, block: int) -> tuple[Picks, np.ndarray, np.ndarray]:
+        """The examples, the number and the progress of each of a block's steps."""
+        steps = self.steps_done(stage, block)[seed] + np.arange(self.block_size)
+        real, size = np.maximum(steps, 0), len(self.indices["train"][seed][stage])
+        number, batch_size = self.streams[seed].seed, self._train.batch_size
+        places = stream.minibatches(size, number, stage, real, batch_size)
+        progress = (steps / self.num_steps(stage)[seed]).astype(np.float32)
+        return self._picks(seed, stage, "train", places), real, progress
+
+    def one_pass(self, seed: int, task: int, split: str) -> Picks:
         """The batches of a pass over a task: all of it, or a sample of a large training set."""
-        indices, longest = self.indices[split][seed][task], self.longest[split]
+        places, longest = np.arange(len(self.indices[split][seed][task])), self.longest[split]
         if split == "train" and self._pass_size:
-            indices = stream.sample(indices, self.streams[seed].seed, task, self._pass_size)
+            places = stream.sample(places, self.streams[seed].seed, task, self._pass_size)
             longest = min(longest, self._pass_size)
-        return programs.in_batches(indices, longest)
+        return self._picks(seed, task, split, programs.in_batches(places, longest))

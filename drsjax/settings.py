@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -27,9 +28,19 @@ def one_of(*choices: Any) -> Rule:
     return Rule("one of " + ", ".join(map(str, choices)), lambda value: value in choices)
 
 
-def setting(default: Any, description: str, rule: Rule = ANY) -> Any:
-    """A field of a `Section`. Its description feeds `--help` and the config reference."""
-    return dataclasses.field(default=default, metadata={"description": description, "rule": rule})
+AUTO = "auto"
+
+
+def setting(default: Any, description: str, rule: Rule = ANY, auto: str = "") -> Any:
+    """A field of a `Section`. Its description feeds `--help` and the config reference.
+
+    If `auto` says how the data decides the value, the setting may also be "auto".
+    """
+    if auto:
+        description += f" auto: {auto}."
+        rule = rule._replace(text=f"{rule.text}, or auto")
+    metadata = {"description": description, "rule": rule, "auto": bool(auto)}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 _TYPE_NAMES = {bool: "True or False", int: "a whole number", float: "a number", str: "text"}
@@ -42,6 +53,8 @@ class Section:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value, kind = getattr(self, field.name), type(field.default)
+            if field.metadata["auto"] and value == AUTO:
+                continue
             if kind is float and type(value) is int:
                 value = float(value)
                 object.__setattr__(self, field.name, value)
@@ -52,19 +65,62 @@ class Section:
                 raise UserError(f"{field.name} must be {rule.text}, not {value!r}")
 
 
+DATASETS = (
+    *("cifar10", "cifar100", "tiny_imagenet", "imagenet", "mnist", "fashion_mnist"),
+    *("fashion_mnist_sample", "emnist", "celeba", "casia", "omniglot", "custom"),
+)
+# No namespace can be written, so no name leads TFDS to a remote register.
+_TFDS_NAME = r"tfds:\w+(/\w[\w.-]*)?(:[0-9][0-9.*]*)?"
+_DATASET = Rule(
+    f"one of {', '.join(DATASETS)}, tfds:NAME[/CONFIG][:VERSION]",
+    lambda value: value in DATASETS or bool(re.fullmatch(_TFDS_NAME, value)),
+)
+
+
 @dataclass(frozen=True)
 class DataSettings(Section):
-    name: str = setting(
-        "cifar100", "The dataset.", one_of("cifar100", "tiny_imagenet", "fashion_mnist_sample")
+    name: str = setting("cifar100", "The dataset.", _DATASET)
+    path: str = setting("", "A local copy: an archive, a folder or an .npz.")
+    layout: str = setting(
+        "auto",
+        "Where an array of images has its channels.",
+        one_of("channels_first", "channels_last"),
+        auto="by its shape",
     )
-    path: str = setting("", "A local copy: the official archive, its unpacked folder or an .npz.")
     image_size: int = setting(
-        0, "Resize images to this side, bicubically; 0 keeps their size.", NON_NEGATIVE
+        0, "Resize images to this side, bicubically; 0 is the dataset's own rule.", NON_NEGATIVE
     )
-    num_tasks: int = setting(10, "All the classes are dealt into this many tasks.", POSITIVE)
+    standardize: bool = setting(
+        False, "Scale inputs by the first task's statistics, as data beyond 8 bits always is."
+    )
+    scenario: str = setting(
+        "task", "Task-, domain- or class-incremental.", one_of("task", "domain", "class")
+    )
+    tasks: str = setting(
+        "classes",
+        "What tells the tasks apart.",
+        one_of("classes", "given", "shards", "people", "permuted", "rotated"),
+        auto="given if the data has task ids, else classes",
+    )
+    num_tasks: int = setting(
+        10,
+        "All the classes, examples or people are dealt into this many tasks.",
+        POSITIVE,
+        auto="those given, else up to 10, with two classes or more in each",
+    )
     validation_fraction: float = setting(
-        0.1, "The share of each class's training images that is held out.", FRACTION
+        0.1, "The share of each class's training examples that is held out.", FRACTION
     )
+    train_size: int = setting(0, "The most training examples in a task; 0 is all.", NON_NEGATIVE)
+    validation_size: int = setting(0, "The same for validation.", NON_NEGATIVE)
+    test_size: int = setting(0, "The same for testing.", NON_NEGATIVE)
+    people_per_task: int = setting(
+        0, "The most people in a task of people; 0 is as many as fill its sizes.", NON_NEGATIVE
+    )
+
+    @property
+    def task_sizes(self) -> tuple[int, int, int]:
+        return self.train_size, self.validation_size, self.test_size
 
 
 @dataclass(frozen=True)
@@ -73,6 +129,7 @@ class ModelSettings(Section):
         "small_cnn",
         "The network before the latent.",
         one_of("mlp", "paper_cnn", "paper_resnet", "small_cnn", "wide_cnn", "alexnet", "resnet18"),
+        auto="mlp for vectors and below 12 pixels a side, small_cnn up to 96, then resnet18",
     )
     dropout: float = setting(0.0, "The encoder's dropout rate.", FRACTION)
     latent_size: int = setting(32, "The width of z.", POSITIVE)
@@ -84,7 +141,12 @@ class ModelSettings(Section):
 
 @dataclass(frozen=True)
 class TrainSettings(Section):
-    epochs: int = setting(10, "Passes over each task, for every method.", POSITIVE)
+    epochs: int = setting(
+        10,
+        "Passes over each task, for every method.",
+        POSITIVE,
+        auto="enough for 500 steps a task, from 5 to 100",
+    )
     batch_size: int = setting(64, "Examples per gradient evaluation.", POSITIVE)
     learning_rate: float = setting(1e-3, "Adam's rate, before a method's `rate_factor`.", POSITIVE)
     crop: int = setting(0, "Shift training images by up to this many pixels.", NON_NEGATIVE)

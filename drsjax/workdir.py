@@ -59,18 +59,19 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
     """How two runs differ, in what both define. Data is known by its content, not by its path."""
     old, new = flatten(stored["config"]), flatten(wanted["config"])
-    keys = sorted(old.keys() & new.keys() - {"data.path"})
+    keys = sorted(old.keys() & new.keys() - {"data.path", "data.layout"})
     found = [
         f"{key} is {old[key]} there and {new[key]} here" for key in keys if old[key] != new[key]
     ]
     if stored["data"]["sha256"] != wanted["data"]["sha256"]:
-        summary = "{num_classes} classes, {num_train} training images, SHA-256 {sha256:.8}".format
+        summary = "{num_classes} classes, {num_train} training examples, SHA-256 {sha256:.8}".format
         there, here = summary(**stored["data"]), summary(**wanted["data"])
         found.append(f"the data differs ({there} there; {here} here)")
     return found
 
 
-def _check(root: Path, runs: Mapping[str, Mapping[str, Any]]) -> None:
+def check(root: Path, runs: Mapping[str, Mapping[str, Any]]) -> None:
+    """Refuses a folder that holds anything but `runs` and their like."""
     for path in sorted(root.glob("*/run.json")):
         stored = read_json(path, "config", "data")
         stored["config"] = migrations.completed(path.parent.name, stored["config"])
@@ -98,5 +99,5 @@ def claim(root: Path, runs: Mapping[str, Mapping[str, Any]]) -> Iterator[None]:
     except filelock.Timeout as error:
         raise UserError(f"{root} is in use by another drsjax process") from error
     with lock:
-        _check(root, runs)
+        check(root, runs)
         yield

@@ -115,6 +115,8 @@ def test_format_1_keeps_its_defaults_through_several_resumes(format_1, monkeypat
     root, command = format_1
     assert cli.main([*command, "--config.drs_kfac.examples=50"]) == 1
     assert "drs_kfac.examples is 0 there and 50 here" in capsys.readouterr().err
+    assert cli.main([*command, "--config.data.train_size=9"]) == 1
+    assert "data.train_size is 0 there and 9 here" in capsys.readouterr().err
     interrupt_save(monkeypatch, 12)
     assert [cli.main(command) for _ in range(3)] == [130, 0, 0]
     assert "drs_kfac keeps the defaults that it began with" in capsys.readouterr().out

@@ -3,11 +3,9 @@
 import jax
 import numpy as np
 
-from drsjax import data, models
-from drsjax.driver import Driver
+from drsjax import data, problems
 from drsjax.methods import METHODS
-from drsjax.methods.base import Context
-from drsjax.settings import ModelSettings, RunSettings, TrainSettings
+from drsjax.settings import DataSettings, ModelSettings, RunSettings, TrainSettings
 
 MODEL = ModelSettings(encoder="paper_cnn", latent_size=8, decoder_depth=1, decoder_width=16)
 TRAIN = TrainSettings(epochs=8, batch_size=16, learning_rate=3e-3)
@@ -46,6 +44,7 @@ def driver(
     seeds=(0,),
     dataset=None,
     num_tasks=3,
+    dealing=(),
     model=MODEL,
     train=TRAIN,
     seeds_at_once=0,
@@ -54,11 +53,10 @@ def driver(
     **settings,
 ):
     dataset = dataset or data.from_arrays(**arrays())
-    streams = [data.deal(dataset, num_tasks, 0.1, seed) for seed in seeds]
-    network = models.build(model, dataset.x_train.shape[1:], len(streams[0].classes[0]))
-    context = Context(network, num_tasks, train.learning_rate)
-    method = METHODS[name].build(context, METHODS[name].Settings(**settings))
-    return Driver(wrap(method), dataset, streams, train, RunSettings(seeds_at_once, device_gb))
+    dealing = DataSettings(num_tasks=num_tasks, **dict(dealing))
+    problem = problems.build(dataset, dealing, model, train, seeds)
+    method = problem.method(name, METHODS[name].Settings(**settings))
+    return problem.driver(wrap(method), RunSettings(seeds_at_once, device_gb))
 
 
 def run(driver, num_stages=None):

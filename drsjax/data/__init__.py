@@ -1,7 +1,9 @@
 """From sources to arrays (`load`), and from arrays to each seed's tasks (`deal`)."""
 
-from drsjax.data.dataset import Dataset, from_arrays
+from drsjax.data.dataset import Dataset
+from drsjax.data.npz import from_arrays
 from drsjax.data.sources import describe, load
-from drsjax.data.stream import Stream, deal
+from drsjax.data.stream import Stream
+from drsjax.data.tasks import deal
 
 __all__ = ["Dataset", "Stream", "deal", "describe", "from_arrays", "load"]

@@ -1,64 +1,193 @@
-"""Reads chosen files from a folder, a zip or a tar into memory. Nothing is extracted to disk."""
+"""Lists and reads the files in a folder, a zip or a tar. Nothing is ever extracted to disk."""
 
+import contextlib
+import functools
 import hashlib
+import io
+import lzma
 import os
 import tarfile
+import unicodedata
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
+from typing import IO, Any, NamedTuple
 
-from drsjax.errors import UserError
+from drsjax.data.dataset import check_size
+from drsjax.errors import UserError, naming
 
 Wanted = Callable[[PurePosixPath], bool]
-Files = dict[PurePosixPath, bytes]
 
-READ_ERRORS = (OSError, EOFError, zlib.error, zipfile.BadZipFile, tarfile.TarError)
+MAX_FILE_BYTES = 4 * 2**30  # The largest official file, a batch of ImageNet at 64x64, is 1.5 GiB.
+_MAX_HASHED_BYTES = 2 * 2**30
 
-
-def _entries(path: Path) -> Iterator[tuple[str, Callable[[], bytes]]]:
-    if path.is_dir():
-        for folder, _, names in os.walk(path, followlinks=True):
-            prefix = Path(folder).relative_to(path).as_posix()
-            yield from ((f"{prefix}/{name}", Path(folder, name).read_bytes) for name in names)
-    elif zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            for info in archive.infolist():
-                if not info.is_dir():
-                    yield info.filename, lambda: archive.read(info)  # noqa: B023
-    elif tarfile.is_tarfile(path):
-        with tarfile.open(path) as tar:
-            for member in tar:
-                if member.isfile() and (file := tar.extractfile(member)):
-                    yield member.name, file.read
-    else:
-        raise UserError("not a folder, an .npz or a whole zip or tar archive")
+READ_ERRORS = (
+    *(OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, tarfile.TarError),
+    *(zipfile.BadZipFile, RuntimeError),  # The last is for an encrypted or exotic zip.
+)
+_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+_LITTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 
 
-def read(path: Path, wanted: Wanted) -> Files:
-    """The wanted files' contents by name, sorted, less the `._` copies that macOS adds."""
+class File(NamedTuple):
+    """A file that has not been read yet, by its path within the source."""
+
+    name: PurePosixPath
+    size: int
+    open: Callable[[], IO[bytes]]
+
+    def read(self) -> bytes:
+        with naming(self.name, " "), reading():
+            check_size(self.size, MAX_FILE_BYTES)
+            with self.open() as file:
+                return file.read()
+
+    def lines(self) -> list[str]:
+        return self.read().decode("utf-8-sig", "replace").splitlines()
+
+
+class Listing(NamedTuple):
+    """A source's wanted files, sorted, and the folders that it names, empty ones included."""
+
+    files: list[File]
+    folders: list[PurePosixPath]
+
+    def only(self, name: str) -> File | None:
+        """The one file called `name`, at any depth."""
+        return by_key((file for file in self.files if file.name.name == name), lambda _: 0).get(0)
+
+
+@contextlib.contextmanager
+def reading() -> Iterator[None]:
     try:
-        entries = ((PurePosixPath(name), load) for name, load in _entries(path))
-        found = {name: load() for name, load in entries if wanted(name) and name.name[:2] != "._"}
+        yield
     except READ_ERRORS as error:
         raise UserError(f"can't be read to its end: {error}") from error
-    return dict(sorted(found.items(), key=lambda item: str(item[0])))
 
 
-def digest(path: Path, wanted: Wanted) -> str:
-    """A SHA-256 of an archive, or of the wanted files in a folder."""
+def by_key(found: Iterable[File], key: Callable[[PurePosixPath], Hashable]) -> dict[Any, File]:
+    """One file for each key. A second, as in an archive beside its folder, must equal the first."""
+    chosen: dict[Hashable, File] = {}
+    for file in found:
+        first = chosen.setdefault(key(file.name), file)
+        if first is not file and (first.size != file.size or first.read() != file.read()):
+            raise UserError(f"holds both {first.name} and {file.name}; give the folder of one")
+    return chosen
+
+
+def is_archive(name: PurePosixPath) -> bool:
+    return name.name.lower().endswith(_ARCHIVES)
+
+
+def _name(text: str) -> PurePosixPath:
+    """One spelling for a path, whichever system wrote it."""
+    text = os.fsencode(text.replace("\\", "/")).decode("utf-8", "backslashreplace")
+    return PurePosixPath(unicodedata.normalize("NFC", text).lstrip("/"))
+
+
+def _is_litter(name: PurePosixPath) -> bool:
+    return any(part[0] == "." or part.lower() in _LITTER for part in name.parts)
+
+
+def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[str, Path]]:
+    """All below `folder`, through links, but never into a folder that the walk is already in."""
+    above = (*above, folder.resolve())
+    for path in sorted(folder.iterdir()):
+        if _is_litter(PurePosixPath(path.name)):
+            continue
+        if not path.is_dir():
+            yield path.name, path
+        elif path.resolve() not in above:
+            yield path.name, path
+            yield from ((f"{path.name}/{name}", inner) for name, inner in _walk(path, above))
+
+
+def on_disk(path: Path, wanted: Wanted) -> dict[PurePosixPath, Path]:
+    """A folder's subfolders and wanted files by name. A lone file is taken for an archive."""
     if not path.is_dir():
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        name = _name(path.name)
+        return {name if wanted(name) and not is_archive(name) else PurePosixPath(): path}
+    found: dict[PurePosixPath, Path] = {}
+    with reading():
+        for name, entry in ((_name(name), entry) for name, entry in _walk(path)):
+            if entry.is_dir():
+                found[name] = entry
+            elif wanted(name) and found.setdefault(name, entry) != entry:
+                raise UserError(f"holds two files whose names both read {name}")
+    return found
+
+
+def digest(paths: Mapping[PurePosixPath, Path]) -> str:
+    """A SHA-256 of names and contents. Past 2 GiB, sizes and times of change stand for contents."""
     total = hashlib.sha256()
-    for name, content in read(path, wanted).items():
-        total.update(os.fsencode(name) + hashlib.sha256(content).digest())
+    with reading():
+        stats = {name: path.stat() for name, path in paths.items() if not path.is_dir()}
+        small = sum(stat.st_size for stat in stats.values()) <= _MAX_HASHED_BYTES
+        for name, path in paths.items():
+            mark: Any = None
+            if stat := stats.get(name):
+                mark = stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino
+            if stat and small:
+                with path.open("rb") as file:
+                    mark = hashlib.file_digest(file, "sha256").digest()
+            total.update(repr((str(name), mark)).encode())
     return total.hexdigest()
 
 
-def only(found: Files, name: str) -> bytes | None:
-    """The content of the one file called `name`, at any depth."""
-    matches = [path for path in found if path.name == name]
-    if len(matches) > 1:
-        raise UserError(f"holds both {matches[0]} and {matches[1]}; give the folder of one")
-    return found[matches[0]] if matches else None
+_Entry = tuple[PurePosixPath, int, Callable[[], IO[bytes]] | None]  # None marks a folder.
+
+
+def _zip_entries(archive: zipfile.ZipFile) -> Iterator[_Entry]:
+    for info in archive.infolist():
+        is_folder = info.filename.endswith(("/", "\\"))
+        opener = None if is_folder else functools.partial(archive.open, info)
+        yield _name(info.filename), info.file_size, opener
+
+
+def _tar_entries(path: Path, wanted: Wanted) -> Iterator[_Entry]:
+    """A tar can be read only in order, so its wanted files are kept in memory."""
+    with tarfile.open(path) as tar:
+        for member in tar:
+            name = _name(member.name)
+            check_size(member.offset_data + member.size)
+            if member.isdir():
+                yield name, 0, None
+            elif wanted(name) and not _is_litter(name):
+                if not (member.isfile() or member.islnk()) or not (file := tar.extractfile(member)):
+                    raise UserError(f"holds {name} as a link, not as a file")
+                content = File(name, member.size, lambda: file).read()
+                yield name, len(content), functools.partial(io.BytesIO, content)
+        # tarfile stops quietly at a cut or damaged header. A whole tar ends in blocks of zeros.
+        if tar.fileobj.read(2**20)[: tarfile.BLOCKSIZE] != bytes(tarfile.BLOCKSIZE):
+            raise EOFError("the archive is truncated or damaged")
+
+
+def _entries(path: Path, wanted: Wanted, stack: contextlib.ExitStack) -> Iterator[_Entry]:
+    if tarfile.is_tarfile(path):
+        return _tar_entries(path, wanted)
+    if zipfile.is_zipfile(path):
+        return _zip_entries(stack.enter_context(zipfile.ZipFile(path, metadata_encoding="utf-8")))
+    raise UserError("is not a folder, an .npz or a whole zip or tar archive")
+
+
+@contextlib.contextmanager
+def listing(paths: Mapping[PurePosixPath, Path], wanted: Wanted) -> Iterator[Listing]:
+    """Lists `paths`, with each archive among them as a folder. Files open within the context."""
+    entries: list[_Entry] = []
+    with contextlib.ExitStack() as stack:
+        for name, path in paths.items():
+            with naming(name, " ") if name.name else contextlib.nullcontext(), reading():
+                if path.is_dir():
+                    entries.append((name, 0, None))
+                elif name.name and not is_archive(name):
+                    entries.append((name, path.stat().st_size, functools.partial(io.FileIO, path)))
+                else:
+                    entries += [
+                        (name / inner, size, opener)
+                        for inner, size, opener in _entries(path, wanted, stack)
+                        if not _is_litter(inner) and (not opener or wanted(inner))
+                    ]
+        entries.sort(key=lambda entry: str(entry[0]))
+        found = [File(name, size, opener) for name, size, opener in entries if opener]
+        yield Listing(found, [name for name, _, opener in entries if not opener])

@@ -3,21 +3,31 @@
 Draws come from NumPy's `RandomState`, whose streams are frozen across NumPy releases.
 """
 
+import enum
 import functools
 from typing import NamedTuple
 
 import numpy as np
 
-from drsjax.data.dataset import Dataset
-from drsjax.errors import UserError
+SPLITS = "train", "validation", "test"
 
-_CLASS_ORDER, _VALIDATION, _EPOCH_ORDER, _SAMPLE = range(4)
+
+class Purpose(enum.IntEnum):
+    """Keeps a seed's draws apart. Stored runs depend on these numbers."""
+
+    TASK_ORDER, VALIDATION, EPOCH_ORDER, SAMPLE, SIZE = range(5)
 
 
 class Stream(NamedTuple):
-    """Per task: its class ids, in label order, and its examples' indices in each split.
+    """One seed's tasks. Each list has an entry for each task.
 
-    `train` and `validation` index the dataset's training images, and `test` its test images.
+    Attributes:
+        classes: Its class ids.
+        train, validation: Its examples, as sorted indices into the dataset's training examples.
+        test: The same into the test examples.
+        outputs: The output of the head that stands for each of its classes.
+        pixels: None, or (task, pixel): where each pixel is taken from, with -1 for black.
+        scaling: None, or the first task's mean and standard deviation of each channel.
     """
 
     seed: int
@@ -25,40 +35,24 @@ class Stream(NamedTuple):
     train: list[np.ndarray]
     validation: list[np.ndarray]
     test: list[np.ndarray]
+    names: list[str]
+    scenario: str
+    outputs: list[np.ndarray]
+    pixels: np.ndarray | None
+    scaling: np.ndarray | None
+
+    def sizes(self) -> np.ndarray:
+        """The number of examples by task and split."""
+        return np.array([list(map(len, getattr(self, split))) for split in SPLITS]).T
 
 
-def deal(dataset: Dataset, num_tasks: int, validation_fraction: float, seed: int) -> Stream:
-    """Shuffles the classes into tasks whose class counts differ by at most one."""
-    num_classes = len(dataset.class_names)
-    if num_tasks > num_classes:
-        raise UserError(f"data.num_tasks is {num_tasks}, but the data has {num_classes} classes")
-    order = np.random.RandomState([seed, _CLASS_ORDER]).permutation(num_classes)
-    classes = np.array_split(order, num_tasks)
-
-    held_out = np.zeros(len(dataset.y_train), bool)
-    for label in range(num_classes):
-        members = np.flatnonzero(dataset.y_train == label)
-        count = min(round(validation_fraction * len(members)), len(members) - 1)
-        held_out[np.random.RandomState([seed, _VALIDATION, label]).permutation(members)[:count]] = 1
-
-    in_task = [np.isin(dataset.y_train, task) for task in classes]
-    return Stream(
-        seed,
-        classes,
-        train=[np.flatnonzero(members & ~held_out) for members in in_task],
-        validation=[np.flatnonzero(members & held_out) for members in in_task],
-        test=[np.flatnonzero(np.isin(dataset.y_test, task)) for task in classes],
-    )
-
-
-def chance(stream: Stream) -> float:
-    """The accuracy of uniform guessing within each task, averaged over the tasks."""
-    return float(np.mean([1 / len(classes) for classes in stream.classes]))
+def random(seed: int, purpose: Purpose, *keys: int) -> np.random.RandomState:
+    return np.random.RandomState([seed, purpose, *keys])
 
 
 def sample(examples: np.ndarray, seed: int, task: int, size: int) -> np.ndarray:
     """At most `size` of a task's examples, drawn without replacement, in their order."""
-    return np.sort(np.random.RandomState([seed, _SAMPLE, task]).permutation(examples)[:size])
+    return np.sort(random(seed, Purpose.SAMPLE, task).permutation(examples)[:size])
 
 
 def num_steps(num_examples: np.ndarray, epochs: int, batch_size: int) -> np.ndarray:
@@ -68,15 +62,13 @@ def num_steps(num_examples: np.ndarray, epochs: int, batch_size: int) -> np.ndar
 
 @functools.lru_cache(maxsize=256)
 def _epoch_order(seed: int, task: int, epoch: int, size: int) -> np.ndarray:
-    return np.random.RandomState([seed, _EPOCH_ORDER, task, epoch]).permutation(size).astype("i4")
+    return random(seed, Purpose.EPOCH_ORDER, task, epoch).permutation(size).astype("i4")
 
 
-def minibatches(
-    examples: np.ndarray, seed: int, task: int, steps: np.ndarray, batch_size: int
-) -> np.ndarray:
-    """The examples of each of `steps`, cut from an endless row of freshly shuffled epochs."""
-    epochs, places = np.divmod(steps[:, None] * batch_size + np.arange(batch_size), len(examples))
+def minibatches(size: int, seed: int, task: int, steps: np.ndarray, batch_size: int) -> np.ndarray:
+    """Each step's places among `size` examples, from an endless row of freshly shuffled epochs."""
+    epochs, places = np.divmod(steps[:, None] * batch_size + np.arange(batch_size), size)
     for epoch in np.unique(epochs):
         now = epochs == epoch
-        places[now] = _epoch_order(seed, task, int(epoch), len(examples))[places[now]]
-    return examples[places]
+        places[now] = _epoch_order(seed, task, int(epoch), size)[places[now]]
+    return places

@@ -48,20 +48,23 @@ class Method(NamedTuple):
         step: `step(state, task, block)` takes `block_size` batches, and gives the state and `Info`.
         end_task: `end_task(state, task, sum_over_task)` gives the state. `sum_over_task(function)`
             adds `function(batch)` over the task's training set, once and unaugmented.
-        predict: `predict(state, task_id, images)` gives logits.
+        predict: `predict(state, task_id, images)` gives logits. `task_id` is None unless the
+            scenario is task-incremental.
         block_size: The gradient evaluations in a step.
         joint: Whether it trains on all the tasks at once.
         pass_size: If above 0, `sum_over_task` estimates its sum from at most this many examples.
+        needs_task_id: Why it can't predict without the task id, or "" if it can.
     """
 
     init: Callable[[Array], PyTree]
     begin_task: Callable[[PyTree, Task], PyTree]
     step: Callable[[PyTree, Task, Batch], tuple[PyTree, Info]]
     end_task: Callable[[PyTree, Task, SumOverTask], PyTree]
-    predict: Callable[[PyTree, Array, Array], Array]
+    predict: Callable[[PyTree, Any, Array], Array]
     block_size: int = PLAIN_BLOCK_SIZE
     joint: bool = False
     pass_size: int = 0
+    needs_task_id: str = ""
 
 
 class Context(NamedTuple):
@@ -119,7 +122,7 @@ def adam(context: Context, settings: MethodSettings) -> optax.GradientTransforma
 
 
 def mask_logits(logits: Array, class_mask: Array) -> Array:
-    """Rules out the outputs that a task with fewer classes does not use."""
+    """Rules out the outputs that do not compete."""
     return jnp.where(class_mask, logits, -1e30)
 
 
@@ -149,7 +152,7 @@ def summarise(result: prox.InexactResult, block: Batch, residual: Array | float 
     return Info(loss, norm, jnp.asarray(residual, jnp.float32))
 
 
-def take(stack: PyTree, index: Array) -> PyTree:
+def take(stack: PyTree, index: Array | int | None) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[index], stack)
 
 

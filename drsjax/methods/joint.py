@@ -25,6 +25,8 @@ def build(context: Context, settings: Settings) -> Method:
 
     def loss(params: Params, batch: Batch) -> Array:
         hidden, heads = model.apply(params, batch.images, batch.key).hidden, params["head"]
+        if not heads:
+            return base.cross_entropy(hidden, batch)
         logits = jnp.einsum("bh,thc->btc", hidden, heads["kernel"]) + heads["bias"][None]
         chosen = jax.nn.one_hot(batch.tasks, context.num_tasks)
         return base.cross_entropy((chosen[..., None] * logits).sum(axis=1), batch)

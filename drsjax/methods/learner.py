@@ -79,6 +79,6 @@ def keep_head(state: State, task: Task) -> State:
     return state._replace(heads=base.put(state.heads, task.id, state.params["head"]))
 
 
-def predict(model: Model, state: State, task_id: Array, images: Array) -> Array:
+def predict(model: Model, state: State, task_id: Array | None, images: Array) -> Array:
     hidden = model.apply(state.params, images, None).hidden
     return head_logits(base.take(state.heads, task_id), hidden)

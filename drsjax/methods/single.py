@@ -30,4 +30,5 @@ def build(context: Context, settings: Settings) -> Method:
         network = base.take(state.memory, task_id)
         return plain.predict(state._replace(params=network), task_id, images)
 
-    return Method(init, begin_task, plain.step, end_task, predict)
+    reason = "it keeps a network for each task, and only the task id can choose among them"
+    return Method(init, begin_task, plain.step, end_task, predict, needs_task_id=reason)

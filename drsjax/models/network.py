@@ -2,6 +2,9 @@
 
 Parameters are `{part: {layer: {name: array}}}`, for the parts "encoder" and "decoder". A head is
 `{"kernel", "bias"}`; methods keep the heads, since they differ in which of them train.
+
+Where all tasks share one head, it is the decoder's last layer, "output", so that whatever protects
+the shared weights protects it too. Each task's own head is then `{}`, which changes nothing.
 """
 
 from collections.abc import Callable
@@ -52,7 +55,7 @@ class Model(NamedTuple):
 
 
 def head_logits(head: Params, hidden: Array) -> Array:
-    return hidden @ head["kernel"] + head["bias"][None]
+    return hidden @ head["kernel"] + head["bias"][None] if head else hidden
 
 
 class _Encoder(nn.Module):
@@ -76,16 +79,20 @@ class _Encoder(nn.Module):
 
 class _Decoder(nn.Module):
     settings: ModelSettings
+    shared_outputs: int
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         for _ in range(self.settings.decoder_depth):
             x = dense_relu(x, self.settings.decoder_width)
+        if self.shared_outputs:
+            x = nn.Dense(self.shared_outputs, kernel_init=nn.initializers.zeros, name="output")(x)
         return x
 
 
 class _Network(nn.Module):
     settings: ModelSettings
+    shared_outputs: int
 
     @nn.compact
     def __call__(self, images: Array, train: bool) -> Output:
@@ -95,17 +102,20 @@ class _Network(nn.Module):
             z += jnp.exp(log_std) * jax.random.normal(self.make_rng("latent"), mean.shape)
         if self.settings.decoder_features:
             z = jnp.concatenate([z, features], axis=-1)
-        return Output(mean, log_std, _Decoder(self.settings, name="decoder")(z))
+        hidden = _Decoder(self.settings, self.shared_outputs, name="decoder")(z)
+        return Output(mean, log_std, hidden)
 
 
-def build(settings: ModelSettings, image_shape: tuple[int, ...], head_size: int) -> Model:
+def build(
+    settings: ModelSettings, image_shape: tuple[int, ...], head_size: int, shared_head: bool = False
+) -> Model:
     """The model for images shaped (height, width, channels) and heads of `head_size` classes."""
     if min(image_shape[:2]) < (smallest := MIN_IMAGE_SIZE.get(settings.encoder, 1)):
         raise UserError(
             f"{settings.encoder} needs images of at least {smallest}x{smallest}, "
             f"not {image_shape[0]}x{image_shape[1]}; set data.image_size"
         )
-    network = _Network(settings)
+    network = _Network(settings, head_size if shared_head else 0)
 
     def init(key: Array) -> Params:
         return {"decoder": {}, **network.init(key, jnp.zeros((1, *image_shape)), False)["params"]}
@@ -116,6 +126,8 @@ def build(settings: ModelSettings, image_shape: tuple[int, ...], head_size: int)
         return output
 
     def init_head() -> Params:
+        if shared_head:
+            return {}
         images = jnp.zeros((1, *image_shape))
         width = jax.eval_shape(lambda: apply(init(jax.random.key(0)), images, None)).hidden.shape[1]
         return {"kernel": jnp.zeros((width, head_size)), "bias": jnp.zeros(head_size)}

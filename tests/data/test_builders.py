@@ -3,89 +3,33 @@
 import functools
 import hashlib
 import http.server
-import io
 import os
 import pickle
 import shutil
+import subprocess
 import sys
 import threading
 from pathlib import Path
 
+import formats
 import numpy as np
 import pytest
-import toy
-from PIL import Image
+from formats import (
+    CIFAR,
+    NAMES,
+    WNIDS,
+    cifar_binary,
+    cifar_python,
+    jpeg,
+    load,
+    pack,
+    tiny_imagenet,
+    write,
+)
 from tensorflow_datasets.core.utils import gcs_utils
 
-from drsjax import data
-from drsjax.data import builders
+from drsjax.data import builders, catalog, files
 from drsjax.errors import UserError
-from drsjax.settings import DataSettings
-
-CIFAR = toy.arrays((3,) * 4, side=32)
-NAMES = ("apple", "bear", "cloud", "dolphin")
-WNIDS = {"n02": (200, 30, 30), "n01": (20, 60, 220), "n03": (90, 90, 90)}
-
-
-def write(root, contents):
-    for name, content in contents.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(content)
-    return root
-
-
-def pack(folder, form):
-    if form == "folder":
-        return folder
-    return Path(shutil.make_archive(str(folder), form, folder.parent, folder.name))
-
-
-def planes(split):
-    return CIFAR[f"x_{split}"].transpose(0, 3, 1, 2).reshape(-1, 3072)
-
-
-def cifar_binary(root):
-    contents = {"fine_label_names.txt": "\r\n".join(NAMES).encode()}
-    for split in ("train", "test"):
-        labels = CIFAR[f"y_{split}"][:, None]
-        records = np.hstack([0 * labels + 19, labels, planes(split)])
-        contents[f"{split}.bin"] = records.astype(np.uint8).tobytes()
-    return write(root / "cifar-100-binary", contents)
-
-
-def cifar_python(root, protocol=2):
-    contents = {"meta": {b"fine_label_names": [name.encode() for name in NAMES]}}
-    for split in ("train", "test"):
-        contents[split] = {b"data": planes(split), b"fine_labels": CIFAR[f"y_{split}"].tolist()}
-    pickles = {name: pickle.dumps(value, protocol) for name, value in contents.items()}
-    return write(root / "cifar-100-python", pickles)
-
-
-def jpeg(colour, side=64):
-    buffer, image = io.BytesIO(), Image.new("RGB", (side, side), colour)
-    (image.convert("L") if len(set(colour)) == 1 else image).save(buffer, "JPEG")
-    return buffer.getvalue()
-
-
-def tiny_imagenet(root, val_by_class=False):
-    contents = {
-        "words.txt": b"n00\tentity\nn01\tblue whale, rorqual\nn02\ttomato\nn03\tstone\n",
-        "test/images/test_0.JPEG": b"unlabelled, so never read",
-        "train/n01/images/._n01_0.JPEG": b"macOS",
-        "train/.DS_Store": b"macOS",
-    }
-    lines = []
-    for number, (wnid, colour) in enumerate(WNIDS.items()):
-        contents |= {f"train/{wnid}/images/{wnid}_{i}.JPEG": jpeg(colour) for i in range(3)}
-        contents[f"val/{wnid if val_by_class else 'images'}/val_{number}.JPEG"] = jpeg(colour)
-        lines.append(f"val_{number}.JPEG\t{wnid}\t0\t0\t63\t63\r\n")
-    if not val_by_class:
-        contents["val/val_annotations.txt"] = "".join(lines).encode("utf-8-sig")
-    return write(root / "tiny-imagenet-200", contents)
-
-
-def load(name, path="", **settings):
-    return data.load(DataSettings(name=name, path=str(path), **settings))
 
 
 def assert_is_cifar(dataset):
@@ -142,11 +86,10 @@ def test_changed_data_is_not_served_from_the_cache(tmp_path):
     ("name", "content", "cause"),
     [
         ("train/n01/images/n01_1.JPEG", jpeg((1, 2, 3))[:300], "n01_1.JPEG is not a whole image"),
-        ("train/n01/images/n01_1.JPEG", jpeg((1, 2, 3), 32), "n01_1.JPEG is 32x32"),
-        ("val/val_annotations.txt", b"", "val_0.JPEG has no line in val/val_annotations.txt"),
+        ("val/val_annotations.txt", b"", "val_0.JPEG .* has no line in val/val_annotations.txt"),
         ("copy/train/n01/images/n01_1.JPEG", jpeg((1, 2, 3)), "holds both"),
     ],
-    ids=["corrupt", "small", "unlabelled", "twice"],
+    ids=["corrupt", "unlabelled", "twice"],
 )
 def test_a_bad_tiny_imagenet_file_is_named(name, content, cause, tmp_path):
     with pytest.raises(UserError, match=f"tiny-imagenet-200: .*{cause}"):
@@ -175,24 +118,153 @@ def test_a_pickle_runs_no_code(tmp_path):
             return os.mkdir, (str(tmp_path / "made"),)
 
     folder = write(cifar_python(tmp_path), {"train": pickle.dumps(MakesAFolder())})
-    with pytest.raises(UserError, match=r"not a CIFAR-100 pickle.*mkdir"):
+    with pytest.raises(UserError, match=r"train is not a pickle of.*mkdir"):
         load("cifar100", folder)
     assert not (tmp_path / "made").exists()
 
 
 @pytest.fixture
-def served(tmp_path, monkeypatch):
-    """A CIFAR archive on a loopback server, in the official one's place."""
-    archive = pack(cifar_binary(tmp_path / "site"), "gztar")
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=archive.parent)
+def serve(tmp_path, monkeypatch):
+    """Puts files under site/ on a loopback server, in the place of a builder's official ones."""
+    site = tmp_path / "site"
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=site)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        builder = builders.DrsjaxCifar100
-        monkeypatch.setattr(builder, "URL", f"http://127.0.0.1:{server.server_port}/{archive.name}")
-        monkeypatch.setattr(builder, "SIZE", archive.stat().st_size)
-        monkeypatch.setattr(builder, "SHA256", hashlib.sha256(archive.read_bytes()).hexdigest())
-        yield archive
+
+        def start(builder, *paths):
+            downloads = tuple(
+                catalog.Download(
+                    f"http://127.0.0.1:{server.server_port}/{path.relative_to(site)}",
+                    path.stat().st_size,
+                    hashlib.sha256(path.read_bytes()).hexdigest(),
+                )
+                for path in paths
+            )
+            assert {file.name for file in downloads} == {f.name for f in builder.SOURCE.downloads}
+            monkeypatch.setattr(builder, "SOURCE", builder.SOURCE._replace(downloads=downloads))
+
+        yield start
         server.shutdown()
+
+
+@pytest.fixture
+def served(serve, tmp_path):
+    archive = pack(cifar_binary(tmp_path / "site"), "gztar")
+    serve(builders.DrsjaxCifar100, archive)
+    return archive
+
+
+def _packed_as(folder, name, form):
+    return pack(folder, form).rename(folder.with_name(name))
+
+
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("cifar10", lambda s: [_packed_as(formats.cifar10(s), "cifar-10-binary.tar.gz", "gztar")]),
+        ("tiny_imagenet", lambda site: [pack(tiny_imagenet(site), "zip")]),
+        ("mnist", lambda site: list(formats.mnist(site).iterdir())),
+        ("fashion_mnist", lambda site: list(formats.mnist(site).iterdir())),
+        ("emnist", lambda site: [pack(formats.emnist(site), "zip")]),
+        (
+            "omniglot",
+            lambda site: [
+                _packed_as(formats.omniglot(site), "images_evaluation.zip", "zip"),
+                pack(formats.omniglot(site), "zip"),
+            ],
+        ),
+    ],
+)
+def test_a_download_equals_a_local_copy(name, make, serve, tmp_path):
+    paths = make(tmp_path / "site")
+    serve(builders.BUILDERS[name], *paths)
+    np.testing.assert_equal(load(name), load(name, paths[0].parent if paths[1:] else paths[0]))
+
+
+def test_the_official_checksums_are_those_that_tfds_ships():
+    folder = Path(gcs_utils.__file__).parents[2] / "url_checksums"
+    for name in ("cifar10", "cifar100", "mnist", "fashion_mnist", "emnist", "omniglot"):
+        rows = {
+            tuple(line.split()[:3]) for line in (folder / f"{name}.txt").read_text().splitlines()
+        }
+        assert {tuple(map(str, file)) for file in catalog.SOURCES[name].downloads} <= rows
+
+
+@pytest.mark.parametrize("name", ["imagenet", "celeba", "casia", "custom"])
+def test_data_that_cannot_be_downloaded_asks_for_a_path(name):
+    with pytest.raises(UserError, match=f"{name} needs --config.data.path: a"):
+        load(name)
+
+
+def test_the_cache_keeps_groups_validation_notes_and_floats(tmp_path, rng):
+    contents = {
+        f"{task}/{split}/{label}/0.png": formats.encoded(rng.integers(0, 900, (5, 7), np.uint16))
+        for task in ("é", "ß")
+        for split in ("train", "val", "test")
+        for label in "ab"
+    }
+    folder = write(tmp_path / "deep", contents | {"notes.txt": b""})
+    expected = formats.parse("custom", folder)
+    assert (expected.x_train.dtype, expected.num_validation, len(expected.notes)) == ("f4", 4, 1)
+    for _ in range(2):
+        np.testing.assert_equal(load("custom", folder), expected)
+
+
+@pytest.mark.parametrize("hashed_bytes", [0, 2**31])
+def test_a_change_that_keeps_size_and_date_is_seen(hashed_bytes, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_MAX_HASHED_BYTES", hashed_bytes)
+    path = cifar_binary(tmp_path) / "train.bin"
+    assert_is_cifar(load("cifar100", path.parent))
+    before = path.stat()
+    path.write_bytes(path.read_bytes()[:-1] + b"\xff")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert load("cifar100", path.parent).x_train[-1, -1, -1, -1] == 255
+
+
+def test_data_that_changes_during_a_build_is_not_cached(tmp_path, monkeypatch):
+    folder, parse = cifar_binary(tmp_path), builders._Images._parse
+
+    def changing(self):
+        write(folder, {"fine_label_names.txt": b"a b c d"})
+        return parse(self)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(builders._Images, "_parse", changing)
+        with pytest.raises(UserError, match="changed while it was being read"):
+            load("cifar100", folder)
+    assert_is_cifar(load("cifar100", cifar_binary(tmp_path)))
+
+
+KILLED_IN_A_BUILD = """
+import os, sys
+from pathlib import Path
+from drsjax.data import builders
+builders._PART_BYTES, generate, calls = 3 * 3072, builders._Images._generate_examples, []
+def dying(self, *columns):
+    calls.append(1)
+    if len(calls) == 3:
+        os._exit(9)
+    yield from generate(self, *columns)
+builders._Images._generate_examples = dying
+builders.load("cifar100", Path(sys.argv[1]), 0)
+"""
+
+
+def test_a_killed_build_is_not_taken_for_complete(tmp_path):
+    folder, cache = cifar_binary(tmp_path), tmp_path / "tfds" / "drsjax"
+    assert subprocess.run([sys.executable, "-c", KILLED_IN_A_BUILD, folder]).returncode == 9
+    assert any(cache.glob("*/*/incomplete*/*array_record*"))
+    assert_is_cifar(load("cifar100", folder))
+    assert not any(cache.glob("*/*/incomplete*"))
+
+
+@pytest.mark.parametrize("name", ["*train0.array_record*", "metadata.json", "dataset_info.json"])
+def test_a_damaged_cache_is_named(name, tmp_path):
+    folder = cifar_binary(tmp_path)
+    load("cifar100", folder)
+    os.truncate(next((tmp_path / "tfds").rglob(name)), 20)
+    with pytest.raises(UserError, match=r"the cache .* is damaged; delete it"):
+        load("cifar100", folder)
 
 
 def test_downloads_once(served):

@@ -84,3 +84,12 @@ def test_latent_fisher_covers_the_encoder_alone():
     history, _ = toy.run(toy.driver("drs_kfac", fisher="latent"), num_stages=1)
     for name, (_, g) in history[0].memory.total.layers.items():
         assert g.any() == name.startswith("encoder")
+
+
+def test_curvature_protects_a_shared_head():
+    dealing = ("scenario", "domain"), ("tasks", "permuted")
+    plain = on_fashion("finetune", dealing=dealing)
+    protected = on_fashion("drs_kfac", dealing=dealing, stability=30.0)
+    assert metrics.bwt(plain) < -0.3
+    assert metrics.bwt(protected) > -0.1
+    assert metrics.acc(protected) > metrics.acc(plain) + 0.1

@@ -1,0 +1,15 @@
+"""CIFAR-10 in 5 tasks of 2 classes.
+
+python experiments/main.py --config=configs/cifar10.py
+"""
+
+from drsjax.configs import cifar100
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = cifar100.get_config()
+    config.data.name = "cifar10"
+    config.data.num_tasks = 5
+    config.train.epochs = 20
+    return config

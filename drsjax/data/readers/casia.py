@@ -1,0 +1,69 @@
+"""Reads CASIA's offline handwritten characters (Liu et al. 2011): one .gnt file a writer."""
+
+import struct
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+import numpy as np
+from tqdm import tqdm
+
+from drsjax.data import files, images
+from drsjax.data.dataset import Dataset, check_size
+from drsjax.data.files import File, Listing
+from drsjax.data.splits import Split, assemble, split_named
+from drsjax.errors import UserError
+
+_HEADER = struct.Struct("<I2sHH")  # the record's size, a GBK code, the width and the height
+
+
+def wanted(name: PurePosixPath) -> bool:
+    is_part = files.is_archive(name) and "gnt" in name.name.lower()
+    return is_part or name.suffix.lower() == ".gnt"
+
+
+def records(file: File) -> Iterator[tuple[str, np.ndarray]]:
+    """Each character and its grey bitmap, on a background of 255. Empty bitmaps are left out."""
+    content, start = file.read(), 0
+    if not content:
+        raise UserError(f"{file.name} is empty")
+    while start < len(content):
+        size, code, width, height = _HEADER.unpack(content[start : start + 10].ljust(10, b"\0"))
+        if size != _HEADER.size + width * height or start + size > len(content):
+            raise UserError(f"{file.name} is truncated or damaged, in the record at byte {start}")
+        if width * height:
+            bitmap = np.frombuffer(content, np.uint8, width * height, start + _HEADER.size)
+            character = code.strip(b"\0").decode("gb18030", "backslashreplace")
+            yield character, bitmap.reshape(height, width, 1)
+        start += size
+
+
+def _centred(bitmap: np.ndarray, side: int) -> np.ndarray:
+    """Scales the longer side to `side`, and pads the other with white."""
+    height, width = (max(round(side * n / max(bitmap.shape)), 1) for n in bitmap.shape[:2])
+    top, left = (side - height) // 2, (side - width) // 2
+    canvas = np.full((side, side, 1), 255, np.uint8)
+    canvas[top : top + height, left : left + width] = images.resized(bitmap, height, width)
+    return canvas
+
+
+def parse(found: Listing, side: int) -> Dataset:
+    gnt = (file for file in found.files if file.name.suffix.lower() == ".gnt")
+    writers = files.by_key(gnt, lambda name: name.name)
+    parts: dict[bool, list[Split]] = {}
+    num_bytes = 0
+    for name in tqdm(sorted(writers), "Decoding writers", leave=False, delay=1, mininterval=1):
+        if own := list(records(writers[name])):
+            check_size(num_bytes := num_bytes + len(own) * side**2)
+            x = np.stack([_centred(bitmap, side) for _, bitmap in own])
+            is_test = "test" in map(split_named, writers[name].name.parts)
+            parts.setdefault(is_test, []).append(Split(x, [character for character, _ in own]))
+    if not parts:
+        raise UserError("not CASIA: expected .gnt files, or zips of them named Gnt*.zip")
+    return assemble(
+        {
+            "test" if is_test and len(parts) > 1 else "train": Split(
+                np.concatenate([part.x for part in own]), np.concatenate([part.y for part in own])
+            )
+            for is_test, own in parts.items()
+        }
+    )

@@ -1,0 +1,78 @@
+"""Reads the IDX files of MNIST (LeCun, Cortes and Burges), Fashion-MNIST and EMNIST."""
+
+import gzip
+import io
+import math
+import re
+import struct
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+import numpy as np
+
+from drsjax.data import files
+from drsjax.data.dataset import Dataset, check_size
+from drsjax.data.files import File, Listing
+from drsjax.data.splits import Split, assemble
+from drsjax.errors import UserError, naming
+
+NAME = re.compile(r"(.*?)(train|t10k|test)-(images|labels)[-.]idx[13]-ubyte(\.gz)?")
+
+
+def array(file: File, ndim: int) -> np.ndarray:
+    """The bytes 0, 0, 8 and `ndim`, a big-endian uint32 for each axis, then the uint8 values."""
+    content = io.BytesIO(file.read())
+    stream = gzip.GzipFile(fileobj=content) if content.getvalue()[:2] == b"\x1f\x8b" else content
+    with naming(file.name, " "), files.reading():
+        header = stream.read(4 + 4 * ndim)
+        if len(header) < 4 + 4 * ndim or header[:4] != bytes([0, 0, 8, ndim]):
+            raise UserError(f"is not an IDX file of bytes in {ndim} dimensions")
+        shape = struct.unpack(f">{ndim}I", header[4:])
+        check_size(math.prod(shape), files.MAX_FILE_BYTES)
+        values = stream.read(math.prod(shape))
+        if len(values) < math.prod(shape) or stream.read(1):
+            raise UserError(
+                f"is truncated or damaged: it does not hold the {shape} that it declares"
+            )
+        return np.frombuffer(values, np.uint8).reshape(shape)
+
+
+def _only(found: Listing, prefix: str, split: str, kind: str) -> tuple[File, np.ndarray]:
+    """A file may lie there both packed and unpacked."""
+    keys = [(prefix, split, kind), (prefix, split.replace("test", "t10k"), kind)]
+    copies = [
+        f for f in found.files if (m := NAME.fullmatch(f.name.name)) and m.groups()[:3] in keys
+    ]
+    if not copies:
+        raise UserError(f"has no IDX file of {split} {kind}")
+    first, *others = (array(file, 3 if kind == "images" else 1) for file in copies)
+    for file, other in zip(copies[1:], others, strict=True):
+        if not np.array_equal(first, other):
+            raise UserError(f"holds both {copies[0].name} and {file.name}; give the folder of one")
+    return copies[0], first
+
+
+def splits(found: Listing, prefix: str = "") -> dict[str, Split]:
+    result = {}
+    for split in ("train", "test"):
+        (x_file, x), (y_file, y) = (_only(found, prefix, split, k) for k in ("images", "labels"))
+        if len(x) != len(y):
+            raise UserError(f"{x_file.name} has {len(x)} images but {y_file.name} {len(y)} labels")
+        result[split] = Split(x, y)
+    return result
+
+
+class Mnist(NamedTuple):
+    class_names: Sequence[str]
+
+    def wanted(self, name: PurePosixPath) -> bool:
+        return bool(NAME.fullmatch(name.name))
+
+    def parse(self, found: Listing, side: int) -> Dataset:
+        return assemble(splits(found), self.class_names)
+
+
+MNIST = Mnist(tuple("0123456789"))
+_CLOTHES = "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot"
+FASHION_MNIST = Mnist(_CLOTHES.split(","))

@@ -1,0 +1,36 @@
+"""Reads Omniglot (Lake et al. 2015). Each character's drawers 16 to 20 are its test set."""
+
+import re
+from pathlib import PurePosixPath
+
+import numpy as np
+
+from drsjax.data import files, images
+from drsjax.data.dataset import Dataset
+from drsjax.data.files import Listing
+from drsjax.data.splits import Split, assemble
+from drsjax.errors import UserError
+
+_LAST_TRAINING_DRAWER = 15
+
+
+def _is_drawing(name: PurePosixPath) -> bool:
+    """ALPHABET/characterNN/CHARACTER_DRAWER.png"""
+    return bool(re.search(r"[^/]/character[0-9]+/[0-9]+_[0-9]+\.png$", str(name), re.IGNORECASE))
+
+
+def wanted(name: PurePosixPath) -> bool:
+    return _is_drawing(name) or (files.is_archive(name) and name.name.startswith("images_"))
+
+
+def parse(found: Listing, side: int) -> Dataset:
+    # The small sets repeat drawings of the whole one.
+    by_name = files.by_key((f for f in found.files if _is_drawing(f.name)), lambda n: n.parts[-3:])
+    if not by_name:
+        raise UserError("not Omniglot: expected images_*.zip, or ALPHABET/characterNN/*.png")
+    drawings = [by_name[key] for key in sorted(by_name)]
+    x = images.read(drawings, side)
+    y = np.array(["/".join(file.name.parts[-3:-1]) for file in drawings])
+    drawers = np.array([int(file.name.stem.partition("_")[2]) for file in drawings])
+    masks = {"train": drawers <= _LAST_TRAINING_DRAWER, "test": drawers > _LAST_TRAINING_DRAWER}
+    return assemble({name: Split(x[mask], y[mask]) for name, mask in masks.items() if mask.any()})

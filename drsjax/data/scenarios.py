@@ -1,0 +1,46 @@
+"""Which of the network's outputs stands for each class, and which outputs compete.
+
+task:   Each task has its own head, and is known at test time.
+domain: All tasks share one head. A class takes its place within its task, or, if any class recurs,
+        keeps one output throughout.
+class:  All tasks share one head, with an output for each class. It is a choice among all seen.
+"""
+
+import numpy as np
+
+from drsjax.data.stream import Stream
+from drsjax.errors import UserError
+from drsjax.settings import DataSettings
+
+
+def outputs(classes: list[np.ndarray], settings: DataSettings) -> list[np.ndarray]:
+    """For each task, the output of each of its classes."""
+    if settings.scenario == "class" and settings.tasks in ("shards", "people"):
+        raise UserError(
+            f"data.tasks={settings.tasks} brings no new classes, so it can't be class-incremental; "
+            "use data.scenario=domain for one shared head"
+        )
+    if settings.scenario == "class" and settings.tasks in ("permuted", "rotated"):
+        return [own + task * len(own) for task, own in enumerate(classes)]
+    in_order = np.concatenate(classes).tolist()
+    numbers = {label: number for number, label in enumerate(dict.fromkeys(in_order))}
+    recurring = len(numbers) < len(in_order)
+    if settings.scenario == "task" or (settings.scenario == "domain" and not recurring):
+        return [np.arange(len(own)) for own in classes]
+    return [np.array([numbers[label] for label in own.tolist()]) for own in classes]
+
+
+def head_size(stream: Stream) -> int:
+    return max(int(own.max()) for own in stream.outputs) + 1
+
+
+def competing(stream: Stream) -> np.ndarray:
+    """(task, output): a task's own outputs or, on a shared head, those of all tasks up to it."""
+    mask = np.array([np.isin(np.arange(head_size(stream)), own) for own in stream.outputs])
+    return mask if stream.scenario == "task" else np.logical_or.accumulate(mask)
+
+
+def chance(stream: Stream) -> float:
+    """The accuracy of uniform guessing after the last task, averaged over the tasks."""
+    counts = competing(stream).sum(axis=1)
+    return float(np.mean(1 / counts) if stream.scenario == "task" else 1 / counts[-1])

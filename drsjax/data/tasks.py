@@ -1,0 +1,208 @@
+"""The ways to make a sequence of tasks from a dataset: the values of `data.tasks`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from drsjax.data import scenarios, stream
+from drsjax.data.dataset import Dataset, Groups, members
+from drsjax.data.stream import Purpose, Stream
+from drsjax.errors import UserError
+from drsjax.settings import DataSettings
+
+_SCALING_SAMPLE = 4096
+
+
+class _Task(NamedTuple):
+    name: str
+    classes: np.ndarray
+    examples: Sequence[np.ndarray]  # train, validation and test
+    pixels: np.ndarray | None = None
+
+
+class _Dealer(NamedTuple):
+    """Has a method for each way. All but `classes` and `given` keep every class in every task."""
+
+    dataset: Dataset
+    settings: DataSettings
+    seed: int
+
+    @property
+    def all_classes(self) -> np.ndarray:
+        return np.arange(len(self.dataset.class_names))
+
+    def random(self, purpose: Purpose, *keys: int) -> np.random.RandomState:
+        return stream.random(self.seed, purpose, *keys)
+
+    def held_out(self, examples: np.ndarray, *keys: int) -> np.ndarray:
+        """Marks the validation examples among some training examples: a share of each class."""
+        if self.dataset.num_validation:
+            return examples >= len(self.dataset.y_train) - self.dataset.num_validation
+        classes, labels = np.unique(self.dataset.y_train[examples], return_inverse=True)
+        marks = np.zeros(len(examples), bool)
+        for label, places in enumerate(members(labels, len(classes))):
+            count = min(round(self.settings.validation_fraction * len(places)), len(places) - 1)
+            marks[self.random(Purpose.VALIDATION, label, *keys).permutation(places)[:count]] = True
+        return marks
+
+    def pools(self) -> list[np.ndarray]:
+        """All the examples for training, for validation and for testing."""
+        held_out = self.held_out(np.arange(len(self.dataset.y_train)))
+        return [
+            np.flatnonzero(~held_out),
+            np.flatnonzero(held_out),
+            np.arange(len(self.dataset.y_test)),
+        ]
+
+    def pools_by(
+        self, train_ids: np.ndarray, test_ids: np.ndarray, count: int
+    ) -> list[list[np.ndarray]]:
+        """For each pool, the examples that have each id."""
+        pairs = zip(self.pools(), (train_ids, train_ids, test_ids), strict=True)
+        return [[pool[places] for places in members(ids[pool], count)] for pool, ids in pairs]
+
+    def shuffled(self, count: int, things: str) -> list[np.ndarray]:
+        """range(count), dealt into the tasks as evenly as can be."""
+        if (num_tasks := self.settings.num_tasks) > count:
+            raise UserError(f"data.num_tasks is {num_tasks}, but the data has {count} {things}")
+        return np.array_split(self.random(Purpose.TASK_ORDER).permutation(count), num_tasks)
+
+    def groups(self, needed: str) -> Groups:
+        if self.dataset.groups is None:
+            raise UserError(
+                f"data.tasks={self.settings.tasks} needs {needed}, which this data lacks"
+            )
+        return self.dataset.groups
+
+    def classes(self) -> list[_Task]:
+        names = self.dataset.class_names
+        pools = self.pools_by(self.dataset.y_train, self.dataset.y_test, len(names))
+        for name, train, _, test in zip(names, *pools, strict=True):
+            if not len(train) or not len(test):
+                raise UserError(
+                    f"class {name} has no {'test' if len(train) else 'training'} examples"
+                )
+        return [
+            _Task("", own, [np.concatenate([pool[c] for c in own]) for pool in pools])
+            for own in self.shuffled(len(names), "classes")
+        ]
+
+    def given(self) -> list[_Task]:
+        """Nothing about a task depends on the tasks after it."""
+        groups, tasks = self.groups("task ids or a folder for each task"), []
+        if self.settings.num_tasks != len(groups.names):
+            raise UserError(
+                f"data.num_tasks is {self.settings.num_tasks}, but the data gives "
+                f"{len(groups.names)} tasks; use auto, or data.tasks=classes to deal them anew"
+            )
+        by_task = (members(ids, len(groups.names)) for ids in (groups.train, groups.test))
+        for task, (name, train, test) in enumerate(zip(groups.names, *by_task, strict=True)):
+            held_out, tested = self.held_out(train, task), self.dataset.y_test[test]
+            unknown = np.setdiff1d(tested, self.dataset.y_train[train[~held_out]])
+            if len(unknown) and groups.kind == "task" and self.settings.scenario == "task":
+                label = self.dataset.class_names[unknown[0]]
+                raise UserError(
+                    f"task {name} has test examples of class {label}, but none to train on"
+                )
+            own = np.union1d(self.dataset.y_train[train], tested)
+            tasks.append(_Task(name, own, [train[~held_out], train[held_out], test]))
+        return tasks
+
+    def shards(self) -> list[_Task]:
+        shuffled = (
+            self.random(Purpose.TASK_ORDER, i).permutation(p) for i, p in enumerate(self.pools())
+        )
+        parts = (np.array_split(pool, self.settings.num_tasks) for pool in shuffled)
+        return [_Task("", self.all_classes, examples) for examples in zip(*parts, strict=True)]
+
+    def people(self) -> list[_Task]:
+        groups, tasks = self.groups("LEAF's writers, or identity_CelebA.txt"), []
+        if groups.kind == "shard":
+            raise UserError(
+                "its users are LEAF's i.i.d. pseudo-users, not writers; data.tasks=people needs "
+                "files made with LEAF's `-s niid`"
+            )
+        pools = self.pools_by(groups.train, groups.test, len(groups.names))
+        sizes = np.array([list(map(len, pool)) for pool in pools]).T
+        usable = np.flatnonzero(sizes[:, 0] * sizes[:, 2])
+        for dealt in self.shuffled(len(usable), "people with training and test examples"):
+            people, wanted = usable[dealt], self.settings.task_sizes
+            short = (sizes[people].cumsum(axis=0) < wanted).any(axis=1)
+            enough = short.sum() + 1 if any(wanted) else len(people)
+            people = people[: self.settings.people_per_task or enough]
+            name = groups.names[people[0]] + (f" and {len(people) - 1} more" * (len(people) > 1))
+            examples = [np.concatenate([pool[person] for person in people]) for pool in pools]
+            tasks.append(_Task(name, self.all_classes, examples))
+        return tasks
+
+    def rearranged(self, maps: Sequence[tuple[str, np.ndarray]]) -> list[_Task]:
+        if self.dataset.holds_vectors:
+            raise UserError(f"data.tasks={self.settings.tasks} needs images, not feature vectors")
+        pools = self.pools()
+        return [_Task(name, self.all_classes, pools, pixels) for name, pixels in maps]
+
+    def permuted(self) -> list[_Task]:
+        """The first task keeps the pixels in place."""
+        size = self.dataset.x_train[0, ..., 0].size
+        later = range(1, self.settings.num_tasks)
+        orders = [self.random(Purpose.TASK_ORDER, task).permutation(size) for task in later]
+        return self.rearranged([("", order) for order in (np.arange(size), *orders)])
+
+    def rotated(self) -> list[_Task]:
+        angles = np.linspace(0, 180, self.settings.num_tasks, endpoint=False)
+        height, width = self.dataset.x_train.shape[1:3]
+        return self.rearranged([(f"{a:.4g} degrees", rotation(height, width, a)) for a in angles])
+
+
+def rotation(height: int, width: int, degrees: float) -> np.ndarray:
+    """For each pixel of an image turned anticlockwise, the nearest source pixel, or -1."""
+    middle = complex(width - 1, height - 1) / 2
+    places = np.arange(width) + 1j * np.arange(height)[:, None]
+    sources = np.round((places - middle) * np.exp(1j * np.radians(degrees)) + middle)
+    rows, columns = sources.imag.astype(int), sources.real.astype(int)
+    inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+    return np.where(inside, rows * width + columns, -1).ravel()
+
+
+def _scaling(x: np.ndarray) -> np.ndarray:
+    """Each channel's mean and standard deviation. A constant one takes the others' median."""
+    mean, deviation = x.mean((0, 1, 2), np.float64), x.std((0, 1, 2), np.float64)
+    varies = np.ptp(x, axis=(0, 1, 2)) > 0
+    usual = np.median(deviation[varies]) if varies.any() else 1.0
+    return np.array([mean, np.where(varies, deviation, usual)], np.float32)
+
+
+def deal(dataset: Dataset, settings: DataSettings, seed: int) -> Stream:
+    """One seed's tasks. No setting may still be "auto"."""
+    dealer = _Dealer(dataset, settings, seed)
+    tasks: list[_Task] = getattr(dealer, settings.tasks)()
+    splits = []
+    for split, (purpose, size) in enumerate(zip(stream.SPLITS, settings.task_sizes, strict=True)):
+        own = [task.examples[split] for task in tasks]
+        if size:
+            own = [
+                dealer.random(Purpose.SIZE, split, t).permutation(e)[:size]
+                for t, e in enumerate(own)
+            ]
+        splits.append([np.sort(examples) for examples in own])
+        if purpose != "validation" and 0 in (sizes := list(map(len, own))):
+            empty = sizes.index(0)
+            raise UserError(f"task {tasks[empty].name or empty + 1} has no {purpose} examples")
+
+    classes, pixels = [task.classes for task in tasks], None
+    if tasks[0].pixels is not None:
+        pixels = np.array([task.pixels for task in tasks], np.int32)
+    scaling = None
+    if settings.standardize or dataset.x_train.dtype != np.uint8:
+        scaling = _scaling(dataset.x_train[stream.sample(splits[0][0], seed, 0, _SCALING_SAMPLE)])
+    return Stream(
+        seed,
+        classes,
+        *(splits[0], splits[1], splits[2]),
+        names=[task.name or str(number) for number, task in enumerate(tasks, 1)],
+        scenario=settings.scenario,
+        outputs=scenarios.outputs(classes, settings),
+        pixels=pixels,
+        scaling=scaling,
+    )

@@ -1,0 +1,146 @@
+"""What a person sees before any training: the opening lines, the tasks and their contact sheet."""
+
+import math
+import textwrap
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from tabulate import tabulate
+
+from drsjax import batch, report, results
+from drsjax.data import scenarios, stream
+from drsjax.data.catalog import SOURCES
+from drsjax.data.dataset import members
+from drsjax.problems import Problem
+
+_KINDS = {
+    "classes": "of different classes",
+    "given": "as the data gives them",
+    "shards": "that are i.i.d. shards, with no shift between them",
+    "people": "of different people",
+    "permuted": "of differently permuted pixels",
+    "rotated": "of differently rotated images",
+}
+_LISTED_CLASSES, _SHEET_ROWS, _SHEET_COLUMNS = 100, 100, 10
+
+
+def printable(text: str) -> str:
+    """Escapes what a terminal would act on."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _notes(problem: Problem, seen: Mapping[str, Any]) -> list[str]:
+    notes, first = list(problem.dataset.notes), problem.streams[0]
+    if seen["official_size"] is False:
+        source = SOURCES[seen["name"]]
+        examples = f" and {source.num_examples:,} images" * (source.num_examples > 0)
+        notes.append(
+            f"This copy is not the official set, which has {source.num_classes} classes{examples}."
+        )
+    least = np.min([own.sizes() for own in problem.streams], axis=(0, 1))
+    if (least < problem.data.task_sizes).any():
+        notes.append(
+            "The data does not fill every task: some have only {:,} training, {:,} validation "
+            "or {:,} test examples.".format(*least)
+        )
+    if first.scenario == "task" and min(map(len, first.classes)) == 1:
+        notes.append("A task with one class always scores 100%. Lower data.num_tasks.")
+    return notes
+
+
+def header(problem: Problem, runs: Mapping[str, Mapping[str, Any]]) -> str:
+    seen, data = next(iter(runs.values()))["data"], problem.data
+    sizes = "{num_classes} classes, {num_train:,} training and {num_test:,} test".format(**seen)
+    shape = seen["image_shape"]
+    kind = (
+        f"vectors of {shape[2]}"
+        if problem.dataset.holds_vectors
+        else "images, {}x{}x{}".format(*shape)
+    )
+    tasks = f"{data.num_tasks} tasks {_KINDS[data.tasks]}" if data.num_tasks > 1 else "1 task"
+    chance = scenarios.chance(problem.streams[0])
+    lines = [
+        f"Methods   {', '.join(runs)}",
+        f"Data      {seen['name']}: {sizes} {kind}",
+        f"Scenario  {data.scenario}-incremental, {tasks}, chance {chance:.1%}",
+        f"Training  {problem.model.encoder}, epochs {problem.train.epochs}",
+        f"Seeds     {', '.join(str(own.seed) for own in problem.streams)}",
+        f"Device    {results.device_name()}",
+        *(f"Note      {printable(note)}" for note in _notes(problem, seen)),
+    ]
+    return "\n".join(lines)
+
+
+def _class_name(problem: Problem, label: int) -> str:
+    """Past Cyrillic, the sheet's font may draw boxes, so the class's id goes with its name."""
+    name = problem.dataset.class_names[label]
+    return f"{name} #{label}" if max(name, default="") > "\u052f" else name
+
+
+def task_table(problem: Problem) -> str:
+    """The first seed's tasks."""
+    own, rows = problem.streams[0], []
+    for name, sizes, classes in zip(own.names, own.sizes(), own.classes, strict=True):
+        listed = [_class_name(problem, c) for c in classes[:_LISTED_CLASSES]]
+        listed += ["..."] * (len(classes) > _LISTED_CLASSES)
+        rows.append([printable(name), *map(str, sizes), len(classes), printable(", ".join(listed))])
+    headers = "Task", "Train", "Validation", "Test", "Classes", "Names"
+    align = "left", *["right"] * 4, "left"
+    body = tabulate(rows, headers, disable_numparse=True, colalign=align)
+    return f"The tasks of seed {own.seed}:\n\n{body}"
+
+
+def examples(problem: Problem, task: int) -> tuple[np.ndarray, np.ndarray]:
+    """Some of a task's training images, as it arranges them, and their classes, each in turn."""
+    own, dataset = problem.streams[0], problem.dataset
+    shuffled = stream.random(own.seed, stream.Purpose.SAMPLE, task).permutation(own.train[task])
+    turns = np.empty(len(shuffled), int)
+    for places in members(dataset.y_train[shuffled], 0):
+        turns[places] = np.arange(len(places))
+    chosen = shuffled[np.argsort(turns, kind="stable")[:_SHEET_COLUMNS]]
+    chosen = chosen[np.argsort(dataset.y_train[chosen], kind="stable")]
+    x = dataset.x_train[chosen]
+    if own.pixels is not None:
+        x = np.asarray(batch.rearrange(x, own.pixels[[task] * len(x)]))
+    if x.dtype != np.uint8:
+        x = np.asarray(np.clip(127.5 + 64 * batch.scale(x, own.scaling), 0, 255), np.uint8)
+    return x, dataset.y_train[chosen]
+
+
+def _picture(x: np.ndarray) -> np.ndarray:
+    """An RGB image. A feature vector is folded into a square, and other channels are averaged."""
+    if x.shape[:2] == (1, 1):
+        side = math.isqrt(x.size - 1) + 1
+        x = np.pad(x.ravel(), (0, side**2 - x.size), constant_values=255).reshape(side, side, 1)
+    return x if x.shape[2] == 3 else x.mean(axis=2, keepdims=True).astype(np.uint8).repeat(3, 2)
+
+
+def contact_sheet(problem: Problem) -> bytes:
+    """A PNG with a row of labelled training examples for each of the first seed's tasks."""
+    own = problem.streams[0]
+    num_rows, left, pitch = min(len(own.names), _SHEET_ROWS), -1.4, 1.25
+    figure = Figure(figsize=(0.9 * (_SHEET_COLUMNS - left), 0.9 * (pitch * num_rows + 0.5)))
+    axes = figure.add_axes((0, 0, 1, 1), frameon=False, xticks=[], yticks=[])
+
+    def label(x: float, y: float, text: str, **style: Any) -> None:
+        short = printable(text if len(text) <= 28 else f"{text[:13]}…{text[-14:]}")
+        short = textwrap.fill(short, 16)
+        axes.text(x, y, short, parse_math=False, usetex=False, **style)
+
+    label(left + 0.1, -0.25, f"Seed {own.seed}", size=10, weight="bold")
+    for task in range(num_rows):
+        top = pitch * task
+        label(left + 0.1, top + 0.45, own.names[task], size=8, va="center")
+        for column, (x, y) in enumerate(zip(*examples(problem, task), strict=True)):
+            picture = _picture(x)
+            height, width = 0.9 * np.array(picture.shape[:2]) / max(picture.shape[:2])
+            box = column, column + width, top + height, top
+            axes.imshow(picture, extent=box, interpolation="nearest", aspect="auto")
+            label(column + 0.45, top + 0.94, _class_name(problem, y), size=6, ha="center", va="top")
+    axes.set(xlim=(left, _SHEET_COLUMNS), ylim=(pitch * num_rows, -0.5))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")  # It draws boxes instead.
+        return report.png(figure)
