@@ -23,4 +23,6 @@ def get_config() -> ConfigDict:
     config.model.dropout = 0.2
     config.train.epochs = 30
     config.train.flip = True
+    config.drs_kfac.stability = 0.5  # Tasks this alike help each other more than they interfere.
+    config.drs_paper.rate_factor = 1.0
     return config

@@ -20,4 +20,7 @@ def get_config() -> ConfigDict:
     config.model.encoder = "auto"
     config.train.epochs = "auto"
     config.train.batch_size = 32
+    # Tasks that are fitted almost perfectly leave a Fisher only at a high temperature.
+    config.drs_kfac.temperature = 8.0
+    config.drs_kfac.stability = 30.0
     return config

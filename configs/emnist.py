@@ -22,4 +22,7 @@ def get_config() -> ConfigDict:
     config.model.encoder = "small_cnn"
     config.model.dropout = 0.2
     config.train.epochs = 15
+    config.drs_kfac.stability = 0.5  # Tasks this alike help each other more than they interfere.
+    config.drs_paper.rate_factor = 1.0
+    config.finetune.rate_factor = 2.0
     return config

@@ -15,4 +15,9 @@ def get_config() -> ConfigDict:
     config.model.encoder = "mlp"
     config.train.epochs = 4
     config.train.batch_size = 128
+    # Tasks that are fitted almost perfectly leave a Fisher only at a high temperature.
+    config.drs_kfac.temperature = 8.0
+    config.drs_kfac.stability = 80.0
+    config.drs_paper.rate_factor = 1.0
+    config.finetune.rate_factor = 0.0625
     return config

@@ -6,35 +6,29 @@ from typing import Any
 
 from drsjax.settings import Section
 
-# A run.json from 0.1.0 lacks these settings. It took every example and position, as 0 does now.
-_ADDED = {"examples": 0, "positions": 0}
-_CHANGED = {"rank": 0}  # the defaults that changed when those were added
-
-# Up to 0.2.0 every run was task-incremental, on whole classes of 8-bit images.
-_ADDED_DATA = {"scenario": "task", "tasks": "classes", "standardize": False} | dict.fromkeys(
-    ("train_size", "validation_size", "test_size", "people_per_task"), 0
-)
-
-
-def _predates(method: str, config: Mapping[str, Any]) -> bool:
-    return method in ("drs_kfac", "kfac_summed") and "examples" not in config.get(method, _ADDED)
+_EXACT_FISHER = {"examples": 0, "positions": 0}  # as in 0.1.0
+# By section, the settings that an earlier release's run.json lacks, and the values that it implied.
+_IMPLIED: dict[str, dict[str, Any]] = {
+    "data": {"scenario": "task", "tasks": "classes", "standardize": False}
+    | dict.fromkeys(("train_size", "validation_size", "test_size", "people_per_task"), 0),
+    "drs_kfac": {**_EXACT_FISHER, "end_at": "x"},
+    "kfac_summed": _EXACT_FISHER,
+}
 
 
-def completed(method: str, config: Mapping[str, Any]) -> dict[str, Any]:
+def completed(config: Mapping[str, Any]) -> dict[str, Any]:
     """A stored config, with the values that it implied for settings added since."""
-    config = {**config, "data": _ADDED_DATA | config.get("data", {})}
-    return {**config, method: _ADDED | config[method]} if _predates(method, config) else config
+    return {k: _IMPLIED[k] | v if k in _IMPLIED else v for k, v in config.items()}
 
 
 def earlier_defaults(method: str, config: Mapping[str, Any], settings: Section) -> dict[str, Any]:
     """The values that the stored run had by default, for the `settings` now left at theirs."""
-    if not _predates(method, config):
-        return {}
-    stored, earlier = completed(method, config)[method], _ADDED | _CHANGED
+    stored = config.get(method, {})
+    earlier = {key: value for key, value in _IMPLIED.get(method, {}).items() if key not in stored}
+    if "examples" in earlier and stored.get("rank") == 0:  # Its default changed when those came.
+        earlier["rank"] = 0
     return {
         field.name: earlier[field.name]
         for field in dataclasses.fields(settings)
-        if field.name in earlier
-        and stored[field.name] == earlier[field.name] != field.default
-        and getattr(settings, field.name) == field.default
+        if field.name in earlier and getattr(settings, field.name) == field.default
     }

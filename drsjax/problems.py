@@ -33,7 +33,7 @@ class Problem(NamedTuple):
                 f"{name} can't be {self.data.scenario}-incremental, where no task id is given at "
                 f"test time: {method.needs_task_id}"
             )
-        return method
+        return method._replace(mask_old_classes=settings.mask_old_classes)
 
     def driver(self, method: Method, run: RunSettings) -> Driver:
         return Driver(method, self.dataset, self.streams, self.train, run)

@@ -11,7 +11,7 @@ from drsjax.methods.base import Method
 from drsjax.settings import TrainSettings
 
 
-def _table(own: Stream, joint: bool) -> TaskTable:
+def _table(own: Stream, method: Method) -> TaskTable:
     def padded(rows: list[np.ndarray]) -> np.ndarray:
         width = max(map(len, rows))
         return np.array(
@@ -19,8 +19,10 @@ def _table(own: Stream, joint: bool) -> TaskTable:
         )
 
     class_mask = test_mask = scenarios.competing(own)
-    if joint and own.scenario != "task":
+    if method.joint and own.scenario != "task":
         class_mask = test_mask[[-1] * len(test_mask)]
+    elif method.mask_old_classes and own.scenario == "class":
+        class_mask = scenarios.used(own)
     tables = padded(own.classes), padded(own.outputs), class_mask, test_mask
     return TaskTable(*tables, own.pixels, own.scaling)
 
@@ -51,7 +53,7 @@ class Schedule:
             split: max(len(task) for tasks in by_seed for task in tasks)
             for split, by_seed in self.indices.items()
         }
-        self._tables = [_table(s, method.joint) for s in streams]
+        self._tables = [_table(s, method) for s in streams]
         self._task_ends = [np.cumsum(s.sizes()[:, 0]) for s in streams] if method.joint else None
         self.task_known = streams[0].scenario == "task"
         sizes = np.array([[len(stage) for stage in own] for own in stages]).T

@@ -74,7 +74,7 @@ def check(root: Path, runs: Mapping[str, Mapping[str, Any]]) -> None:
     """Refuses a folder that holds anything but `runs` and their like."""
     for path in sorted(root.glob("*/run.json")):
         stored = read_json(path, "config", "data")
-        stored["config"] = migrations.completed(path.parent.name, stored["config"])
+        stored["config"] = migrations.completed(stored["config"])
         if path.with_name("results.json").exists():
             read_json(path.with_name("results.json"), "accuracy")
         for wanted in runs.values():

@@ -122,7 +122,7 @@ def test_format_1_keeps_its_defaults_through_several_resumes(format_1, monkeypat
     assert "drs_kfac keeps the defaults that it began with" in capsys.readouterr().out
     used = json.loads((root / "drs_kfac" / "results.json").read_text())["config"]["drs_kfac"]
     stored = json.loads((root / "drs_kfac" / "run.json").read_text())["config"]["drs_kfac"]
-    assert used == stored | {"examples": 0, "positions": 0}
+    assert used == stored | {"examples": 0, "positions": 0, "end_at": "x", "mask_old_classes": True}
 
 
 def test_a_failed_background_save_fails_the_run(toy_npz, tmp_path, monkeypatch, capsys):
@@ -143,3 +143,19 @@ def test_a_damaged_checkpoint_is_named_and_kept(format_1, capsys):
     assert cli.main(command) == 1
     assert f"{latest} is damaged" in capsys.readouterr().err
     assert largest.exists()
+
+
+def test_a_run_from_0_2_0_goes_on_ending_its_tasks_at_x(toy_npz, tmp_path, monkeypatch, capsys):
+    command, path = flags(toy_npz, tmp_path / "old", "drs_kfac"), tmp_path / "old/drs_kfac/run.json"
+    assert (
+        cli.main([*flags(toy_npz, tmp_path / "whole", "drs_kfac"), "--config.drs_kfac.end_at=x"])
+        == 0
+    )
+    interrupt_save(monkeypatch, 6)
+    assert cli.main([*command, "--config.drs_kfac.end_at=x"]) == 130
+    stored = json.loads(path.read_text())
+    del stored["config"]["drs_kfac"]["end_at"], stored["config"]["data"]["scenario"]
+    path.write_text(json.dumps(stored))
+    assert cli.main(command) == 0
+    assert "that it began with: end_at=x." in capsys.readouterr().out
+    assert_same_run(path.parent, tmp_path / "whole" / "drs_kfac")

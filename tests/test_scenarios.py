@@ -86,7 +86,9 @@ CASES = [
 def test_the_batches_that_a_learner_receives(name, kind, scenario):
     log, dealing = [], {"tasks": kind, "scenario": scenario}
     train = TrainSettings(epochs=4, batch_size=4)
-    driver = toy.driver(name, dataset=NUMBERED, dealing=dealing, train=train, wrap=recording(log))
+    masked = kind == "given"
+    options = {"dealing": dealing, "train": train, "mask_old_classes": masked}
+    driver = toy.driver(name, dataset=NUMBERED, wrap=recording(log), **options)
     _, accuracy = toy.run(driver)
     jax.effects_barrier()
     stream, trained = driver.schedule.streams[0], np.zeros((3, len(Y)), int)
@@ -97,7 +99,7 @@ def test_the_batches_that_a_learner_receives(name, kind, scenario):
             trained[task, number] += progress >= 0
             assert [label] == expected_outputs(stream, kind, scenario, task, [Y[number]])
             seen = outputs if name == "joint" else outputs[: task + 1]
-            competing = outputs[task] if scenario == "task" else np.concatenate(seen)
+            competing = outputs[task] if scenario == "task" or masked else np.concatenate(seen)
             assert set(np.flatnonzero(mask)) == set(competing)
             places = stream.pixels[task] if kind == "permuted" else np.arange(9)
             np.testing.assert_array_equal(image[..., 1].ravel(), places + 1)

@@ -34,10 +34,14 @@ def head_size(stream: Stream) -> int:
     return max(int(own.max()) for own in stream.outputs) + 1
 
 
+def used(stream: Stream) -> np.ndarray:
+    """(task, output): each task's own outputs."""
+    return np.array([np.isin(np.arange(head_size(stream)), own) for own in stream.outputs])
+
+
 def competing(stream: Stream) -> np.ndarray:
-    """(task, output): a task's own outputs or, on a shared head, those of all tasks up to it."""
-    mask = np.array([np.isin(np.arange(head_size(stream)), own) for own in stream.outputs])
-    return mask if stream.scenario == "task" else np.logical_or.accumulate(mask)
+    """The same, with those of all earlier tasks if the head is shared."""
+    return used(stream) if stream.scenario == "task" else np.logical_or.accumulate(used(stream))
 
 
 def chance(stream: Stream) -> float:

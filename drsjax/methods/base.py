@@ -20,6 +20,8 @@ SumOverTask = Callable[[Callable[[Batch], PyTree]], PyTree]
 # For a method without an inner loop, a block only sets how often the driver logs.
 PLAIN_BLOCK_SIZE = 10
 
+MASK_OLD_CLASSES = "When class-incremental, leave earlier tasks' classes out of the loss."
+
 _B1, _B2, _EPSILON = 0.9, 0.999, 1e-8  # Adam's usual constants
 
 
@@ -54,6 +56,7 @@ class Method(NamedTuple):
         joint: Whether it trains on all the tasks at once.
         pass_size: If above 0, `sum_over_task` estimates its sum from at most this many examples.
         needs_task_id: Why it can't predict without the task id, or "" if it can.
+        mask_old_classes: The setting of that name, which the driver applies to each batch.
     """
 
     init: Callable[[Array], PyTree]
@@ -65,6 +68,7 @@ class Method(NamedTuple):
     joint: bool = False
     pass_size: int = 0
     needs_task_id: str = ""
+    mask_old_classes: bool = False
 
 
 class Context(NamedTuple):
@@ -79,6 +83,7 @@ class Context(NamedTuple):
 class MethodSettings(Section):
     rate_factor: float = setting(1.0, "Multiplies `train.learning_rate`.", POSITIVE)
     schedule: str = setting("cosine", "The rate within each task.", one_of("cosine", "constant"))
+    mask_old_classes: bool = setting(False, MASK_OLD_CLASSES)
 
 
 def unless_padding(inner: optax.GradientTransformation) -> optax.GradientTransformationExtraArgs:

@@ -7,6 +7,7 @@ online Kronecker Laplace approximation (Ritter, Botev and Barber 2018).
 from dataclasses import dataclass
 from functools import partial
 
+import optax
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -16,7 +17,7 @@ from drsjax.methods import base, fisher, learner
 from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
 from drsjax.methods.learner import State
 from drsjax.models import Params
-from drsjax.settings import POSITIVE, RELAXATION, setting
+from drsjax.settings import POSITIVE, RELAXATION, one_of, setting
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Settings(fisher.FisherSettings):
     step_size: float = setting(1.0, "gamma, the prox parameter.", POSITIVE)
     relaxation: float = setting(1.0, "The share of y - x added to u.", RELAXATION)
     inner_steps: int = setting(10, "K, the updates in prox_f.", POSITIVE)
+    end_at: str = setting("y", "The iterate that a task ends at.", one_of("x", "y"))
 
 
 def build(context: Context, settings: Settings) -> Method:
@@ -32,6 +34,16 @@ def build(context: Context, settings: Settings) -> Method:
     def init(key: Array) -> State:
         state = learner.init(context, optimizer, key)
         return state._replace(memory=fisher.empty(model, settings, state.params), u=state.params)
+
+    def prox_g(memory: fisher.Memory, v: Params, step_size: ArrayLike) -> Params:
+        shared = curvature.fisher_prox(
+            learner.shared(v),
+            step_size,
+            fisher=memory.merged,
+            weight=settings.stability * settings.alpha,
+            center=memory.anchor,
+        )
+        return {**v, **shared}
 
     def step(state: State, _: Task, block: Batch) -> tuple[State, Info]:
         # Continuing from x makes the fixed points stationary for f + g at any K.
@@ -44,24 +56,22 @@ def build(context: Context, settings: Settings) -> Method:
             start=state.params,
             optimizer_state=state.optimizer_state,
         )
-
-        def prox_g(v: Params, step_size: ArrayLike) -> Params:
-            shared = curvature.fisher_prox(
-                learner.shared(v),
-                step_size,
-                fisher=state.memory.merged,
-                weight=settings.stability * settings.alpha,
-                center=state.memory.anchor,
-            )
-            return {**v, **shared}
-
         new = splitting.advance(
-            fit.x, state.u, prox_g, step_size=settings.step_size, relaxation=settings.relaxation
+            fit.x,
+            state.u,
+            partial(prox_g, state.memory),
+            step_size=settings.step_size,
+            relaxation=settings.relaxation,
         )
         state = state._replace(params=new.x, u=new.u, optimizer_state=fit.optimizer_state)
         return state, base.summarise(fit, block, new.residual)
 
     def end_task(state: State, task: Task, sum_over_task: SumOverTask) -> State:
+        # Short of convergence x has not obeyed g, and what that costs old tasks compounds.
+        if settings.end_at == "y":
+            reflected = optax.tree.add_scale(optax.tree.scale(2, state.params), -1, state.u)
+            y = prox_g(state.memory, reflected, settings.step_size)
+            state = state._replace(params=y)
         memory = fisher.remember(model, settings, state.memory, state.params, task, sum_over_task)
         return learner.keep_head(state, task)._replace(memory=memory)
 

@@ -15,13 +15,14 @@ from jax import Array
 from drsjax import curvature, divergence
 from drsjax.batch import Batch
 from drsjax.methods import latent, learner
-from drsjax.methods.base import MethodSettings, SumOverTask, Task, mask_logits
+from drsjax.methods.base import MASK_OLD_CLASSES, MethodSettings, SumOverTask, Task, mask_logits
 from drsjax.models import Model, Output, Params, head_logits
 from drsjax.settings import NON_NEGATIVE, POSITIVE, one_of, setting
 
 
 @dataclass(frozen=True)
 class FisherSettings(MethodSettings):
+    mask_old_classes: bool = setting(True, MASK_OLD_CLASSES)
     stability: float = setting(5.0, "lambda, the weight of g.", NON_NEGATIVE)
     alpha: float = setting(2.0, "The order of the divergence; it only rescales lambda.", POSITIVE)
     fisher: str = setting(

@@ -93,3 +93,21 @@ def test_curvature_protects_a_shared_head():
     assert metrics.bwt(plain) < -0.3
     assert metrics.bwt(protected) > -0.1
     assert metrics.acc(protected) > metrics.acc(plain) + 0.1
+
+
+def test_old_classes_survive_without_task_ids():
+    dealing = (("scenario", "class"),)
+    plain = on_fashion("finetune", dealing=dealing)
+    protected = on_fashion("drs_kfac", dealing=dealing, stability=30.0)
+    assert plain[0, 1, 0] < 0.05
+    assert protected[0, 1].min() > 0.25
+
+
+def test_a_task_too_short_to_converge_still_obeys_a_stiff_penalty():
+    """Such a penalty allows no change, yet x moves until u has caught up with it."""
+    train, moves = TrainSettings(epochs=4, batch_size=16, learning_rate=3e-3), []
+    for settings in ({}, {"end_at": "x"}):
+        history, _ = toy.run(toy.driver("drs_kfac", train=train, stability=1e9, **settings), 2)
+        first, second = (state.params["decoder"]["Dense_0"]["kernel"] for state in history)
+        moves.append(np.abs(second - first).max())
+    assert moves[0] < 1e-3 < 1e-2 < moves[1]
