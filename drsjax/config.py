@@ -11,6 +11,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from drsjax.errors import UserError, naming
@@ -73,6 +74,8 @@ def _read(path: Path) -> dict[str, Any]:
 
 def _parse(text: Any, default: Any) -> Any:
     """A flag's or a Python value. What does not parse stays text, for its setting to refuse."""
+    if isinstance(text, np.ndarray | np.generic):
+        text = text.tolist()
     if isinstance(text, os.PathLike):
         return os.fspath(text)
     if isinstance(default, tuple) and not isinstance(text, str):

@@ -1,6 +1,10 @@
 """`custom` and `inspect`, from the command line and from Python."""
 
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import formats
 import numpy as np
@@ -12,7 +16,7 @@ from drsjax import api, cli, config, data, overview, problems
 from drsjax.errors import UserError
 from drsjax.settings import AUTO, DataSettings, ModelSettings, TrainSettings
 
-SMALL = {"seeds": 0, "train.epochs": 30, "model.decoder_width": 16}
+SMALL = {"seeds": np.arange(1), "train.epochs": np.int64(30), "model.decoder_width": 16}
 
 
 def test_a_folder_and_its_arrays_give_the_same_results_with_the_users_names(tmp_path):
@@ -98,6 +102,18 @@ def test_the_sheet_shows_every_class_as_the_task_arranges_it():
         assert (
             (dataset.x_train[dataset.y_train == label] == np.rot90(image, -1)).all((1, 2, 3)).any()
         )
+
+
+@pytest.mark.parametrize("name", ["train/bear/a3.png", "photos.zip"])
+def test_a_bad_file_gets_one_line_from_the_real_command(name, tmp_path):
+    path = formats.image_folder(tmp_path)
+    path = formats.pack(path, "zip") if name == "photos.zip" else path
+    os.truncate(path / name if path.is_dir() else path, 500)
+    main = Path(__file__).parents[1] / "experiments" / "main.py"
+    command = [sys.executable, main, "--config=configs/custom.py", f"--config.data.path={path}"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    (line,) = (done.stdout + done.stderr).splitlines()
+    assert (done.returncode, name in line, (tmp_path / "runs").exists()) == (1, True, False)
 
 
 def test_a_refusal_comes_before_any_method_trains(toy_npz, tmp_path):

@@ -39,8 +39,8 @@ class _Images(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
         self._copy, self._side = path, image_size or self.SOURCE.side
         self._origin = self._digest()
         folder = _root() / "drsjax" / f"{self._origin[:24]}_{self._side}px"
-        # Not Parquet: through it, TFDS 4.9.10 returned only some of a larger split's examples.
         try:
+            # Not Parquet: through it, TFDS 4.9.10 returned only some of a larger split's examples.
             super().__init__(data_dir=folder, file_format="array_record")
         except Exception as error:  # TFDS reads what is cached there, and raises many kinds.
             if not folder.exists():
@@ -140,11 +140,12 @@ class _Images(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
         return x, y, groups
 
     def as_arrays(self) -> Dataset:
-        (*train, train_groups), (*test, test_groups) = map(self._as_arrays, ("train", "test"))
+        x_train, y_train, train_groups = self._as_arrays("train")
+        x_test, y_test, test_groups = self._as_arrays("test")
         stored = self.info.metadata
         groups = Groups(stored["group_kind"], (*stored["group_names"],), train_groups, test_groups)
         return Dataset(
-            *(train[0], train[1], test[0], test[1]),
+            *(x_train, y_train, x_test, y_test),
             class_names=tuple(stored["class_names"]),
             groups=groups if groups.kind else None,
             num_validation=stored["num_validation"],

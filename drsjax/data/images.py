@@ -20,7 +20,7 @@ SUFFIXES = {
 }
 _FORMATS = "JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF"
 
-LARGEST_SIDE = 64  # that is kept unless the user asks for more
+_LARGEST_SIDE = 64  # that is kept unless the user asks for more
 _SMALL_SIDE = 32
 
 
@@ -70,7 +70,7 @@ def resized(image: np.ndarray, height: int, width: int) -> np.ndarray:
 
 def _side_for(shape: Sequence[int], side: int) -> int:
     """`side` or, if that is 0, the side that an image too large to keep is reduced to."""
-    return side or (LARGEST_SIDE if min(shape[:2]) > LARGEST_SIDE else 0)
+    return side or (_LARGEST_SIDE if min(shape[:2]) > _LARGEST_SIDE else 0)
 
 
 def fitted(image: np.ndarray, side: int) -> np.ndarray:
@@ -88,7 +88,7 @@ def stack(images: Iterable[np.ndarray], count: int, side: int) -> np.ndarray:
     heights, widths, channels = zip(*{image.shape for image in found}, strict=True)
     size = heights[0], widths[0]
     if len({*heights}) + len({*widths}) > 2:
-        size = (_SMALL_SIDE if max(*heights, *widths) < LARGEST_SIDE else LARGEST_SIDE,) * 2
+        size = (_SMALL_SIDE if max(*heights, *widths) < _LARGEST_SIDE else _LARGEST_SIDE,) * 2
     dtype = np.result_type(*{image.dtype for image in found})
     check_size(len(found) * size[0] * size[1] * max(channels) * dtype.itemsize)
     result = np.empty((len(found), *size, max(channels)), dtype)

@@ -48,6 +48,8 @@ def from_arrays(layout: str = "auto", /, **arrays: Any) -> Dataset:
     for name in arrays:
         if (meaning := _meaning(name)) and known.setdefault(meaning, name) != name:
             raise UserError(f"holds both {known[meaning]} and {name}; keep one")
+    if ("x", "train") in known:  # Beside splits, a plain `labels` or `features` lists names.
+        known = {key: name for key, name in known.items() if name not in ("labels", "features")}
     found = {meaning: _array(arrays[name], name) for meaning, name in known.items()}
     names = found.pop(("class_names", ""), None)
     splits = {}

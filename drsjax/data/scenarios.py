@@ -15,16 +15,16 @@ from drsjax.settings import DataSettings
 
 def outputs(classes: list[np.ndarray], settings: DataSettings) -> list[np.ndarray]:
     """For each task, the output of each of its classes."""
-    if settings.scenario == "class" and settings.tasks in ("shards", "people"):
-        raise UserError(
-            f"data.tasks={settings.tasks} brings no new classes, so it can't be class-incremental; "
-            "use data.scenario=domain for one shared head"
-        )
     if settings.scenario == "class" and settings.tasks in ("permuted", "rotated"):
         return [own + task * len(own) for task, own in enumerate(classes)]
     in_order = np.concatenate(classes).tolist()
     numbers = {label: number for number, label in enumerate(dict.fromkeys(in_order))}
     recurring = len(numbers) < len(in_order)
+    if settings.scenario == "class" and recurring and len(numbers) == len(classes[0]):
+        raise UserError(
+            "no task after the first brings a new class, so this can't be class-incremental; use "
+            "data.scenario=domain, or give each task's classes labels of their own"
+        )
     if settings.scenario == "task" or (settings.scenario == "domain" and not recurring):
         return [np.arange(len(own)) for own in classes]
     return [np.array([numbers[label] for label in own.tolist()]) for own in classes]

@@ -11,6 +11,7 @@ from drsjax.data.stream import Purpose, Stream
 from drsjax.errors import UserError
 from drsjax.settings import DataSettings
 
+_MAX_TASKS = 10_000
 _SCALING_SAMPLE = 4096
 
 
@@ -175,6 +176,8 @@ def _scaling(x: np.ndarray) -> np.ndarray:
 
 def deal(dataset: Dataset, settings: DataSettings, seed: int) -> Stream:
     """One seed's tasks. No setting may still be "auto"."""
+    if settings.num_tasks > _MAX_TASKS:
+        raise UserError(f"data.num_tasks is {settings.num_tasks:,}; the limit is {_MAX_TASKS:,}")
     dealer = _Dealer(dataset, settings, seed)
     tasks: list[_Task] = getattr(dealer, settings.tasks)()
     splits = []
@@ -199,7 +202,9 @@ def deal(dataset: Dataset, settings: DataSettings, seed: int) -> Stream:
     return Stream(
         seed,
         classes,
-        *(splits[0], splits[1], splits[2]),
+        train=splits[0],
+        validation=splits[1],
+        test=splits[2],
         names=[task.name or str(number) for number, task in enumerate(tasks, 1)],
         scenario=settings.scenario,
         outputs=scenarios.outputs(classes, settings),

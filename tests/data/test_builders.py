@@ -288,5 +288,16 @@ def test_a_failed_download_says_what_to_do_and_that_works(damage, cause, served)
     assert_is_cifar(load("cifar100"))
 
 
+def test_an_interrupted_download_is_not_taken_for_complete(served, monkeypatch):
+    def hang_up(_, source, target):
+        target.write(source.read(1000))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(http.server.SimpleHTTPRequestHandler, "copyfile", hang_up)
+        with pytest.raises(UserError, match="could not get"):
+            load("cifar100")
+    assert_is_cifar(load("cifar100"))
+
+
 def test_the_switch_for_cloud_look_ups_still_exists():
     assert "_is_gcs_disabled" in Path(gcs_utils.__file__).read_text()

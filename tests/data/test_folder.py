@@ -65,10 +65,10 @@ PICTURE = np.random.default_rng(0).integers(0, 6, (6, 10, 3), np.uint8) * np.uin
 RGB, GREY = Image.fromarray(PICTURE), PICTURE[..., 0]
 
 
-def with_orientation(turn, tag):
+def with_orientation(turn, tag, form="PNG"):
     exif = Image.Exif()
     exif[0x0112] = tag
-    return encoded(np.rot90(PICTURE, turn), exif=exif)
+    return encoded(np.rot90(PICTURE, turn), form, exif=exif)
 
 
 @pytest.mark.parametrize(
@@ -83,6 +83,7 @@ def with_orientation(turn, tag):
         (with_orientation(1, 6), PICTURE),
         (with_orientation(2, 3), PICTURE),
         (with_orientation(3, 8), PICTURE),
+        (with_orientation(1, 6, "TIFF"), PICTURE),
         (encoded(GREY), GREY[..., None]),
         (encoded(GREY > 99), 255 * (GREY[..., None] > 99)),
         (encoded(Image.fromarray(GREY).convert("LA")), np.dstack([GREY] * 3)),

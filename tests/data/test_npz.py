@@ -169,9 +169,9 @@ def test_feature_vectors_keep_their_values(tmp_path):
 def test_other_usual_names_a_validation_split_and_unused_arrays():
     x, y = CLEAN["x_train"], CLEAN["y_train"]
     arrays = {"train_images": x, "Y_train": y, "val_images": x[:5], "val_labels": y[:5]}
-    loaded = data.from_arrays(**arrays, X_test=x[::2], test_labels=y[::2], domain=y)
+    loaded = data.from_arrays(**arrays, X_test=x[::2], test_labels=y[::2], labels=["a"])
     np.testing.assert_array_equal(loaded.x_train, np.concatenate([x, x[:5]]))
-    assert (loaded.num_validation, loaded.notes) == (5, ("These arrays are not used: domain.",))
+    assert (loaded.num_validation, loaded.notes) == (5, ("These arrays are not used: labels.",))
     without_test = data.from_arrays(**arrays)
     np.testing.assert_array_equal(without_test.x_test, x[:5])
     assert without_test.num_validation == 0

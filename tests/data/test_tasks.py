@@ -166,7 +166,17 @@ TASK_IDS = {"task_train": IMAGES["y_train"] // 2, "task_test": IMAGES["y_test"] 
         ({}, {"tasks": "given"}, "needs task ids"),
         ({}, {"tasks": "people"}, "needs LEAF's writers"),
         ({}, {"tasks": "shards", "num_tasks": 13}, "task 13 has no train examples"),
-        ({}, {"tasks": "shards", "scenario": "class"}, "brings no new classes"),
+        (
+            {},
+            {"tasks": "shards", "scenario": "class"},
+            "no task after the first brings a new class",
+        ),
+        (
+            TASK_IDS | {k: IMAGES[k] % 2 for k in ("y_train", "y_test")},
+            {"tasks": "given", "scenario": "class"},
+            "labels of their own",
+        ),
+        ({}, {"tasks": "permuted", "num_tasks": 10**9}, "the limit is 10,000"),
         (TASK_IDS, {"tasks": "given", "num_tasks": 3}, "the data gives 2 tasks"),
         (TASK_IDS, {"tasks": "people", "num_tasks": 3}, "the data has 2 people"),
         (
