@@ -6,6 +6,7 @@ import hashlib
 import io
 import lzma
 import os
+import re
 import tarfile
 import unicodedata
 import zipfile
@@ -45,6 +46,10 @@ class File(NamedTuple):
 
     def lines(self) -> list[str]:
         return self.read().decode("utf-8-sig", "replace").splitlines()
+
+    def rows(self) -> list[list[str]]:
+        """A table of single words, as a list file or as a spreadsheet's CSV holds it."""
+        return [re.findall(r'[^\s,;"]+', line) for line in self.lines()]
 
 
 class Listing(NamedTuple):

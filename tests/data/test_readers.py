@@ -102,7 +102,10 @@ def test_celeba(form, tmp_path):
         shutil.rmtree(folder / "img_align_celeba")
     if form == "kaggle":
         lines = (folder / "list_attr_celeba.txt").read_text().splitlines()
-        rows = ["image_id,Bald,Smiling,Young", *(",".join(line.split()) for line in lines[2:])]
+        rows = [
+            '"image_id";"Bald";"Smiling";"Young"',
+            *(";".join(line.split()) for line in lines[2:]),
+        ]
         (folder / "list_attr_celeba.txt").rename(folder / "list_attr_celeba.csv").write_text(
             "\n".join(rows)
         )

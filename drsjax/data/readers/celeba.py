@@ -25,9 +25,8 @@ def wanted(name: PurePosixPath) -> bool:
 
 def _column(table: File, photos: dict[str, File], heading: str = "") -> list[str]:
     """Each photo's value under `heading`, or in the last column."""
-    rows = (line.replace(",", " ").split() for line in table.lines())
     values, place, width = {}, -1, 2
-    for row in rows:
+    for row in table.rows():
         if heading in row:  # The official header has no heading for the file name.
             place, width = row.index(heading) - len(row), len(row) + (row[0] != "image_id")
         elif len(row) == width:

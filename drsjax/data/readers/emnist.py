@@ -48,7 +48,7 @@ def _leaf_users(file: File) -> list[Split]:
                 raise ValueError(f"user {user} has x of shape {x.shape} and y of shape {y.shape}")
             if not (((x >= 0) & (x <= 1)).all() and np.isin(y, range(len(_BY_CLASS))).all()):
                 raise ValueError(
-                    f"user {user} has pixels outside 0 to 1, or labels outside 0 to 61"
+                    f"user {user} has NaN, pixels outside 0 to 1 or labels outside 0 to 61"
                 )
             images = np.rint(255 * x).astype(np.uint8).reshape(-1, 28, 28)
             users.append(Split(images, y, np.full(len(y), user)))

@@ -73,7 +73,7 @@ def parse(found: Listing, side: int) -> Dataset:
     train, test = batches.matching(found, _TRAIN), batches.matching(found, _TEST)
     if not train and not test:
         solution = found.only(_SOLUTION)
-        rows = (line.replace(",", " ").split() for line in (solution.lines() if solution else ()))
+        rows = solution.rows() if solution else []
         classes = {f"{row[0]}.JPEG": row[1] for row in rows if len(row) > 1}
         return from_photos(found, side, "ImageNet", classes, _SOLUTION)
     if not train or not test:
