@@ -17,7 +17,7 @@ def get_config() -> ConfigDict:
     config.model.encoder = "small_cnn"
     config.model.decoder_width = 128
     config.train.epochs = 5
-    config.drs_kfac.stability = 500.0  # Tasks this easy saturate the softmax, so F is small.
+    config.drs_kfac.stability = 100.0  # Tasks this easy saturate the softmax, so F is small.
     config.finetune.rate_factor = 0.5
     config.drs_paper.rate_factor = 1.0
     config.drs_paper.inner_steps = 20
