@@ -128,12 +128,14 @@ def test_the_batches_that_a_learner_receives(name, kind, scenario):
 @pytest.mark.parametrize("name", [name for name in METHODS if name != "single"])
 def test_each_method_learns_on_a_shared_head(name):
     train = TrainSettings(epochs=16, batch_size=16, learning_rate=3e-3)
-    driver = toy.driver(name, num_tasks=2, dealing={"scenario": "class"}, train=train)
+    driver = toy.driver(
+        name, num_tasks=2, dealing={"scenario": "class"}, train=train, rate_factor=1.0
+    )
     history, accuracy = toy.run(driver)
     chex.assert_tree_all_finite(history)
     assert history[-1].params["decoder"]["output"]["bias"].shape == (1, 6)
-    learned = accuracy[0, -1] if name == "joint" else accuracy[0].diagonal()
-    assert learned.max() >= 0.9
+    learned = accuracy[0, -1] if name == "joint" else accuracy[0, 0, :1]
+    assert learned.min() >= 0.9
 
 
 @pytest.mark.parametrize("scenario", ["domain", "class"])
