@@ -159,3 +159,18 @@ def test_a_run_from_0_2_0_goes_on_ending_its_tasks_at_x(toy_npz, tmp_path, monke
     assert cli.main(command) == 0
     assert "that it began with: end_at=x." in capsys.readouterr().out
     assert_same_run(path.parent, tmp_path / "whole" / "drs_kfac")
+
+
+def test_a_shared_head_on_permuted_tasks_resumes_in_a_vmap(toy_npz, tmp_path, monkeypatch):
+    extra = "data.scenario=class", "data.tasks=permuted", "data.standardize=True"
+    extra += "data.train_size=48", "run.seeds_at_once=2"
+    whole, cut = (
+        [*flags(toy_npz, tmp_path / name, "drs_kfac"), *(f"--config.{flag}" for flag in extra)]
+        for name in ("whole", "cut")
+    )
+    assert cli.main(whole) == 0
+    interrupt_save(monkeypatch, 5)
+    assert [cli.main(cut), cli.main(cut)] == [130, 0]
+    assert_same_run(tmp_path / "cut" / "drs_kfac", tmp_path / "whole" / "drs_kfac")
+    found = json.loads((tmp_path / "cut/drs_kfac/results.json").read_text())
+    assert (found["scenario"], found["chance"]) == ("class-incremental", 1 / 18)
