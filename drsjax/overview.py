@@ -46,6 +46,8 @@ def _notes(problem: Problem, seen: Mapping[str, Any]) -> list[str]:
             "The data does not fill every task: some have only {:,} training, {:,} validation "
             "or {:,} test examples.".format(*least)
         )
+    if problem.data.tasks == "given" and sum(map(len, first.classes)) > seen["num_classes"]:
+        notes.append("Some labels recur in several tasks. Each counts as one class.")
     if first.scenario == "task" and min(map(len, first.classes)) == 1:
         notes.append("A task with one class always scores 100%. Lower data.num_tasks.")
     return notes

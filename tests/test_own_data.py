@@ -93,6 +93,14 @@ def test_inspect_lists_the_tasks_draws_them_and_trains_nothing(tmp_path, capsys)
     assert Image.open(tmp_path / "run/tasks.png").info["Comment"] == "drsjax format 1"
 
 
+@pytest.mark.parametrize("num_labels", [2, 4])
+def test_labels_that_recur_between_tasks_are_pointed_out(num_labels, tmp_path, capsys):
+    y = np.arange(20) % 4
+    arrays = {"x": np.eye(20), "y": y % num_labels, "task": y // 2}
+    api.inspect("custom", arrays=arrays, workdir=tmp_path)
+    assert ("labels recur" in capsys.readouterr().out) == (num_labels == 2)
+
+
 def test_the_sheet_shows_every_class_as_the_task_arranges_it():
     dataset = data.from_arrays(**toy.arrays((3, 90, 3)))
     settings = DataSettings(tasks="rotated", num_tasks=2)
