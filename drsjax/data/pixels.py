@@ -13,7 +13,7 @@ _MAX_SCALE_RATIO = 32  # between two splits' largest values
 _PIECE_SIZE = 2**22
 
 
-def pieces(x: np.ndarray) -> Iterator[slice]:
+def _pieces(x: np.ndarray) -> Iterator[slice]:
     """Slices of `x` that are small enough to copy."""
     length = max(_PIECE_SIZE // x[0].size, 1)
     return (slice(start, start + length) for start in range(0, len(x), length))
@@ -56,6 +56,8 @@ def _levels(x: np.ndarray, black: int, white: int) -> np.ndarray:
 
 def _encoding(x: np.ndarray, low: float, high: float) -> tuple[int, int] | None:
     """The range in which `x` rounds best to 8 bits, unless that would lose what it shows."""
+    if x.dtype == np.uint8 and low >= 0 and 1 < high <= 255:  # the usual case, and exact
+        return 0, 255
     sample = x[:: max(x.size // _PIECE_SIZE, 1)]
 
     def error(ends: tuple[int, int]) -> float:
@@ -72,7 +74,7 @@ def _rounded(x: np.ndarray, ends: tuple[int, int]) -> np.ndarray:
     if x.dtype == np.uint8 and ends == (0, 255):
         return np.ascontiguousarray(x)
     result = np.empty(x.shape, np.uint8)
-    for piece in pieces(x):
+    for piece in _pieces(x):
         result[piece] = np.rint(_levels(x[piece], *ends))
     return result
 
@@ -83,7 +85,7 @@ def on_one_scale(splits: Mapping[str, np.ndarray]) -> list[np.ndarray]:
     first, ends = next(iter(splits.values())), None
     if first.shape[1:3] != (1, 1):
         sizes = {name: max(-low, high) for name, (low, high) in bounds.items()}
-        small, *_, large = sorted([*sizes] * 2, key=lambda name: sizes[name])
+        small, large = min(sizes, key=sizes.__getitem__), max(sizes, key=sizes.__getitem__)
         if 0 < _MAX_SCALE_RATIO * sizes[small] < sizes[large]:
             raise UserError(
                 f"{small} and {large} are on different scales: their pixels reach "
@@ -100,7 +102,7 @@ def without_idle_channels(*splits: np.ndarray) -> list[np.ndarray]:
     """Drops an alpha channel that never varies, and the colours of images that are all grey."""
 
     def same(channel: int, other: int | None) -> bool:
-        parts = (x[piece] for x in splits for piece in pieces(x))
+        parts = (x[piece] for x in splits for piece in _pieces(x))
         fixed = splits[0][0, 0, 0, channel]
         return all(
             (x[..., channel] == (fixed if other is None else x[..., other])).all() for x in parts

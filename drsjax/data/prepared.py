@@ -12,7 +12,7 @@ from tensorflow_datasets.proto import tf_example_pb2
 
 from drsjax.data import images
 from drsjax.data.dataset import Dataset
-from drsjax.data.splits import Split, assemble
+from drsjax.data.splits import Split, assemble, divided
 from drsjax.errors import UserError
 
 _SPLITS = {"train": "train", "validation": "val", "valid": "val", "val": "val", "test": "test"}
@@ -107,5 +107,4 @@ def parse(builder: Any, side: int) -> Dataset:
 
     x = images.stack(each(), sum(info.splits[name].num_examples for name in chosen.values()), side)
     in_split, y = map(np.array, zip(*labels, strict=True))
-    splits = {s: Split(x[in_split == s], y[in_split == s]) for s in chosen if s in in_split}
-    return assemble(splits, info.features[keys[1]].names)
+    return assemble(divided(Split(x, y), in_split), info.features[keys[1]].names)

@@ -36,7 +36,8 @@ def head_size(stream: Stream) -> int:
 
 def used(stream: Stream) -> np.ndarray:
     """(task, output): each task's own outputs."""
-    return np.array([np.isin(np.arange(head_size(stream)), own) for own in stream.outputs])
+    head = np.arange(head_size(stream))
+    return np.array([np.isin(head, own) for own in stream.outputs])
 
 
 def competing(stream: Stream) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Checks a source's splits against each other, and joins them into a `Dataset`."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,19 @@ class Split(NamedTuple):
     x: Any
     y: Any
     groups: Any = None
+
+
+def joined(parts: Iterable[Split]) -> Split:
+    columns = zip(*parts, strict=True)
+    return Split(*(None if column[0] is None else np.concatenate(column) for column in columns))
+
+
+def divided(whole: Split, names: np.ndarray) -> dict[str, Split]:
+    """The examples, in order, under the name of the split that each one is in."""
+    return {
+        name: Split(*(None if column is None else column[names == name] for column in whole))
+        for name in np.unique(names).tolist()
+    }
 
 
 def split_named(name: str) -> str:
@@ -99,8 +112,8 @@ def _hold_out_test(whole: Split, by_class: bool) -> tuple[Split, Split]:
         is_test[np.random.RandomState(0).permutation(places)[:count]] = True
     if not is_test.any():
         raise UserError("no class has two examples, so none can be held out for testing")
-    train, test = (Split(*(a if a is None else a[m] for a in whole)) for m in (~is_test, is_test))
-    return train, test
+    parts = divided(whole, np.where(is_test, "test", "train"))
+    return parts["train"], parts["test"]
 
 
 def _class_names(classes: np.ndarray, names: Sequence[str] | None) -> tuple[str, ...]:
@@ -156,8 +169,7 @@ def assemble(
         if len(unknown := np.setdiff1d(split.y, classes)):
             raise UserError(f"class {unknown[0]} has {purpose} examples but no training examples")
     if others:
-        pairs = zip(train, *others, strict=True)
-        train = Split(*(None if a is None else np.concatenate([a, b]) for a, b in pairs))
+        train = joined([train, *others])
     y_train, y_test = (np.searchsorted(classes, s.y).astype(np.int32) for s in (train, test))
     groups = None if train.groups is None else _groups(group_kind, train.groups, test.groups)
     num_validation = sum(len(split.y) for split in others)

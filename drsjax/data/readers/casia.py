@@ -10,7 +10,7 @@ from tqdm import tqdm
 from drsjax.data import files, images
 from drsjax.data.dataset import Dataset, check_size
 from drsjax.data.files import File, Listing
-from drsjax.data.splits import Split, assemble, split_named
+from drsjax.data.splits import Split, assemble, joined, split_named
 from drsjax.errors import UserError
 
 _HEADER = struct.Struct("<I2sHH")  # the record's size, a GBK code, the width and the height
@@ -59,11 +59,5 @@ def parse(found: Listing, side: int) -> Dataset:
             parts.setdefault(is_test, []).append(Split(x, [character for character, _ in own]))
     if not parts:
         raise UserError("not CASIA: expected .gnt files, or zips of them named Gnt*.zip")
-    return assemble(
-        {
-            "test" if is_test and len(parts) > 1 else "train": Split(
-                np.concatenate([part.x for part in own]), np.concatenate([part.y for part in own])
-            )
-            for is_test, own in parts.items()
-        }
-    )
+    names = {False: "train", True: "test" if len(parts) > 1 else "train"}
+    return assemble({names[is_test]: joined(own) for is_test, own in parts.items()})

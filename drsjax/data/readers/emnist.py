@@ -9,7 +9,7 @@ import numpy as np
 from drsjax.data.dataset import Dataset
 from drsjax.data.files import File, Listing
 from drsjax.data.readers import idx
-from drsjax.data.splits import Split, assemble, natural_key, split_named
+from drsjax.data.splits import Split, assemble, joined, natural_key, split_named
 from drsjax.errors import UserError
 
 _BY_CLASS = tuple(string.digits + string.ascii_uppercase + string.ascii_lowercase)
@@ -71,8 +71,7 @@ def _from_leaf(shards: list[File]) -> Dataset:
         if len(folders := sorted({str(file.name.parent) for file in own})) > 1:
             raise UserError(f"holds both {folders[0]} and {folders[1]}; give the folder of one")
         own.sort(key=lambda file: natural_key(file.name.name))
-        users = (user for file in own for user in _leaf_users(file))
-        splits[split] = Split(*map(np.concatenate, zip(*users, strict=True)))
+        splits[split] = joined(user for file in own for user in _leaf_users(file))
     # LEAF's iid mode pools the writers and deals them to numbered pseudo-users.
     numbered = all(np.strings.isdecimal(split.groups).all() for split in splits.values())
     return assemble(splits, _BY_CLASS, group_kind="shard" if numbered else "writer")

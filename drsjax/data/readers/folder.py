@@ -11,7 +11,7 @@ import numpy as np
 from drsjax.data import files, images
 from drsjax.data.dataset import Dataset
 from drsjax.data.files import File, Listing
-from drsjax.data.splits import Split, assemble, natural_key, split_named
+from drsjax.data.splits import Split, assemble, divided, natural_key, split_named
 from drsjax.errors import UserError
 
 _LAYOUTS = "CLASS/*, train|val|test/CLASS/*, or one such folder for each task"
@@ -90,8 +90,5 @@ def parse(found: Listing, side: int) -> Dataset:
 
     x, labels, tasks = images.read(photos, side), column(levels.label), column(levels.task)
     in_split = np.array([split_named(name) for name in column(levels.split)])
-    splits = {}
-    for split in np.unique(in_split).tolist():
-        own = in_split == split
-        splits[split] = Split(x[own], labels[own], None if levels.task is None else tasks[own])
-    return assemble(splits, notes=notes)
+    whole = Split(x, labels, None if levels.task is None else tasks)
+    return assemble(divided(whole, in_split), notes=notes)

@@ -8,7 +8,7 @@ import numpy as np
 from drsjax.data import files, images
 from drsjax.data.dataset import Dataset
 from drsjax.data.files import Listing
-from drsjax.data.splits import Split, assemble
+from drsjax.data.splits import Split, assemble, divided
 from drsjax.errors import UserError
 
 _LAST_TRAINING_DRAWER = 15
@@ -32,5 +32,5 @@ def parse(found: Listing, side: int) -> Dataset:
     x = images.read(drawings, side)
     y = np.array(["/".join(file.name.parts[-3:-1]) for file in drawings])
     drawers = np.array([int(file.name.stem.partition("_")[2]) for file in drawings])
-    masks = {"train": drawers <= _LAST_TRAINING_DRAWER, "test": drawers > _LAST_TRAINING_DRAWER}
-    return assemble({name: Split(x[mask], y[mask]) for name, mask in masks.items() if mask.any()})
+    in_split = np.where(drawers <= _LAST_TRAINING_DRAWER, "train", "test")
+    return assemble(divided(Split(x, y), in_split))
