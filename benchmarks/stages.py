@@ -33,8 +33,7 @@ def _driver(
     settings = DataSettings(num_tasks=num_tasks, validation_fraction=validation_fraction)
     shared = settings, ModelSettings(encoder), TrainSettings(epochs)
     problem = problems.build(dataset, *shared, range(num_seeds))
-    learner = problem.method(method, METHODS[method].Settings())
-    return problem.driver(learner, RunSettings(seeds_at_once))
+    return problem.driver(method, METHODS[method].Settings(), RunSettings(seeds_at_once))
 
 
 def _dataset(*sizes: int) -> data.Dataset:

@@ -8,20 +8,39 @@ Bad input raises `drsjax.errors.UserError`.
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from drsjax import config as configs
-from drsjax import experiment
+from drsjax import experiment, extension, prediction
 from drsjax.errors import UserError
+from drsjax.methods import METHODS
+from drsjax.prediction import Answer, Classifier
+from drsjax.reporting import page
 from drsjax.results import Results
+from drsjax.sweeps import grid as grids
+from drsjax.sweeps import jobs, runner, tuning
+from drsjax.sweeps.cells import Loader
+from drsjax.sweeps.runner import Outcome
 
-_Folder = str | os.PathLike[str] | None
+FilePath = str | os.PathLike[str]
+
+
+def _paths(given: FilePath | Sequence[FilePath]) -> list[Path]:
+    paths = [given] if isinstance(given, str | os.PathLike) else given
+    return [Path(path).expanduser() for path in paths]
+
+
+def _checked(finished: dict[str, Results]) -> dict[str, Results]:
+    for method, results in finished.items():
+        if len(results["failed"]) == len(results["seeds"]):
+            raise UserError(f"every seed of {method} diverged; try a lower train.learning_rate")
+    return finished
 
 
 def _plan(
-    config: str, settings: Mapping[str, Any] | None, workdir: _Folder
+    config: str, settings: Mapping[str, Any] | None, workdir: FilePath | None
 ) -> tuple[experiment.Experiment, Path]:
     name, values = configs.resolve(config, settings or {})
     root = Path(workdir or configs.default_workdir(name, values)).expanduser()
@@ -33,7 +52,7 @@ def run(
     settings: Mapping[str, Any] | None = None,
     *,
     arrays: Mapping[str, Any] | None = None,
-    workdir: _Folder = None,
+    workdir: FilePath | None = None,
 ) -> dict[str, Results]:
     """Trains or resumes each method, and gives what its results.json holds.
 
@@ -43,11 +62,7 @@ def run(
         arrays: The data, by the names that an .npz would use, in place of `data.path`.
         workdir: Where the run is kept. By default runs/NAME-HASH, by the settings.
     """
-    finished = experiment.run(*_plan(config, settings, workdir), arrays)
-    for method, results in finished.items():
-        if len(results["failed"]) == len(results["seeds"]):
-            raise UserError(f"every seed of {method} diverged; try a lower train.learning_rate")
-    return finished
+    return _checked(experiment.run(*_plan(config, settings, workdir), arrays))
 
 
 def inspect(
@@ -55,7 +70,133 @@ def inspect(
     settings: Mapping[str, Any] | None = None,
     *,
     arrays: Mapping[str, Any] | None = None,
-    workdir: _Folder = None,
+    workdir: FilePath | None = None,
 ) -> Path:
     """Prints the tasks that `run` would train on, and gives the path of their contact sheet."""
     return experiment.inspect(*_plan(config, settings, workdir), arrays)
+
+
+def sweep(
+    config: str,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    grid: Mapping[str, Any] | None = None,
+    arrays: Mapping[str, Any] | None = None,
+    workdir: FilePath | None = None,
+    executor: str | None = None,
+    job: Mapping[str, Any] | None = None,
+) -> Outcome:
+    """Runs methods x settings x seeds, apart from the cells that the workdir already holds.
+
+    Args:
+        config, settings, arrays: As for `run`.
+        grid: The values of each setting that varies, such as {"drs_kfac.stability": [1, 5, 25]}.
+            A method's own keys apply to it alone.
+        workdir: By default runs/NAME-sweep.
+        executor: "slurm" or "local" makes each batch of cells a submitit job.
+        job: submitit's parameters for them, such as {"gpus_per_node": 1}.
+    """
+    name, values = configs.resolve(config, settings or {})
+    (root,) = _paths(workdir or f"runs/{name}-sweep")
+    loader = Loader(arrays, blind=False)
+    planned = runner.plan(grids.points(values, grid or {}), root, loader)
+    outcome = runner.run(planned, root, loader, jobs.launcher(executor, root, job or {}), "sweep")
+    runner.show(outcome)
+    return outcome
+
+
+def tune(
+    config: str,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    trials: int | None = None,
+    space: Mapping[str, Any] | None = None,
+    trial_seeds: Sequence[int] | None = None,
+    arrays: Mapping[str, Any] | None = None,
+    workdir: FilePath | None = None,
+    executor: str | None = None,
+    job: Mapping[str, Any] | None = None,
+) -> Outcome:
+    """Chooses each method's settings on validation ACC, then tests the winners on other seeds.
+
+    Args:
+        config, settings, arrays, executor, job: As for `sweep`.
+        trials: How many each method gets. By default 8, or all of the smallest space.
+        space: By key, a list of values, or "LOW:HIGH" on a logarithmic scale. A method with no key
+            here searches around the config's values.
+        trial_seeds: Each trial runs on these, which the config's seeds must not include. By
+            default 100 and 101.
+        workdir: By default runs/NAME-tune-HASH, by the shared settings.
+    """
+    name, values = configs.resolve(config, settings or {})
+    (root,) = _paths(workdir or configs.default_workdir(f"{name}-tune", values, "seeds", *METHODS))
+    launch = jobs.launcher(executor, root, job or {})
+    outcome = tuning.tune(values, space or {}, trials, trial_seeds, root, arrays, launch)
+    runner.show(outcome)
+    return outcome
+
+
+def report(workdirs: FilePath | Sequence[FilePath], out: FilePath | None = None) -> Path:
+    """Writes a self-contained HTML page with its tables and figures, and gives the page's path.
+
+    Args:
+        workdirs: Those of runs, sweeps or tunings, any folders above or in them, or results files.
+        out: The folder to write. By default report/ in the one workdir, or else in this folder.
+    """
+    paths = _paths(workdirs)
+    home = paths[0] if len(paths) == 1 and paths[0].is_dir() else Path()
+    return page.write(paths, _paths(out or home / "report")[0])
+
+
+def load(workdir: FilePath, method: str | None = None, seed: int | None = None) -> Classifier:
+    """A finished run's model. It needs none of the training data.
+
+    Args:
+        workdir: That of a run or a tuning, or the folder of one method or one choice of settings.
+        method: Needed if it holds several.
+        seed: By default the lowest that did not diverge.
+    """
+    return prediction.load(_paths(workdir)[0], method, seed)
+
+
+def predict(
+    workdir: FilePath,
+    files: FilePath | Sequence[FilePath],
+    *,
+    method: str | None = None,
+    seed: int | None = None,
+    task: str | int | None = None,
+    top: int = 3,
+) -> list[Answer]:
+    """The `top` likeliest classes of image files, or of all the images in folders.
+
+    `workdir`, `method` and `seed` are as for `load`. Unless `task` gives a name or a number, a
+    task-incremental run answers once for each of its tasks.
+    """
+    return prediction.answers(load(workdir, method, seed), _paths(files), task, top)
+
+
+def extend(
+    finished: FilePath,
+    data: FilePath | Mapping[str, Any],
+    *,
+    workdir: FilePath,
+    name: str | None = None,
+    method: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> dict[str, Results]:
+    """Teaches a finished run more tasks, from their data alone. It gives what `run` does.
+
+    Args:
+        finished: As for `load`. It is only read.
+        data: An image folder, an archive, an .npz, or arrays by name. It is one task, unless it has
+            task ids or task folders.
+        workdir: Where the longer run is kept.
+        name: That one task's name. By default the folder's or the file's.
+        method: The one method to go on with. By default all but `joint`.
+        settings: Any of `run.*` and `data.layout`. The rest stay as they were.
+    """
+    run_settings, layout = configs.for_added_tasks(settings or {})
+    new = extension.NewData(data if isinstance(data, Mapping) else _paths(data)[0], name, layout)
+    source, root = _paths([finished, workdir])
+    return _checked(extension.extend(source, root, [method] if method else [], new, run_settings))

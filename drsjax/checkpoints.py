@@ -82,5 +82,5 @@ def restore(path: Path, like: Any) -> Any:
     for name, leaf in _by_name(like).items():
         if name not in stored or np.shape(stored[name]) != np.shape(leaf):
             raise UserError(f"{path} does not fit this run: {name} is missing or has another shape")
-        leaves.append(np.array(stored[name], np.asarray(leaf).dtype))
+        leaves.append(np.array(stored[name], getattr(leaf, "dtype", type(leaf))))
     return jax.tree.unflatten(jax.tree.structure(like), leaves)

@@ -1,21 +1,20 @@
 """The `drsjax` command."""
 
 import argparse
+import ast
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import jax
 
-from drsjax import api, config, overview
-from drsjax.errors import UserError
-
-_COMMANDS: dict[str, tuple[Callable[..., object], str]] = {
-    "run": (api.run, "train and evaluate methods on a benchmark"),
-    "inspect": (api.inspect, "list the tasks and draw a contact sheet, without training"),
-}
+from drsjax import api, config
+from drsjax.errors import UserError, one_line
+from drsjax.reporting import tables
+from drsjax.sweeps import jobs
+from drsjax.sweeps.runner import Outcome
 
 
 class _Parser(argparse.ArgumentParser):
@@ -23,32 +22,90 @@ class _Parser(argparse.ArgumentParser):
         raise UserError(message)
 
 
-def _parser() -> argparse.ArgumentParser:
+class _Pairs(argparse.Action):
+    """Gathers a repeated `--flag KEY=VALUE` into a dict."""
+
+    def __call__(self, parser: Any, namespace: Any, text: Any, flag: str | None = None) -> None:
+        key, equals, value = text.partition("=")
+        found = getattr(namespace, self.dest) or {}
+        if not equals or key in found:
+            parser.error(f"{flag} takes KEY=VALUE, once for each key, not {text}")
+        setattr(namespace, self.dest, {**found, key: value})
+
+
+def _config_flags(command: argparse.ArgumentParser, workdir: str) -> None:
     settings = (
         f"  --config.{section}.{key}={default}\n      {text}"
         for section, rows in config.reference().items()
         for key, default, text in rows
     )
+    lines = "settings and their defaults:", "  --config.seeds='(0,1,2)'", *settings
+    command.epilog = "\n".join(lines)
+    command.add_argument(
+        "--config",
+        required=True,
+        metavar="FILE[:METHOD,...]",
+        help=f"a file, or one of {', '.join(config.shipped())}. "
+        f"Methods: {', '.join(config.METHODS)}",
+    )
+    command.add_argument("--workdir", help=f"where results go (default: runs/{workdir})")
+
+
+def _job_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--executor", choices=jobs.EXECUTORS, help="run batches as submitit jobs")
+    text = "one of submitit's parameters, such as gpus_per_node=1 or slurm_partition=gpu"
+    command.add_argument("--job", action=_Pairs, metavar="KEY=VALUE", help=text)
+
+
+def _model_flags(command: argparse.ArgumentParser, method: str) -> None:
+    command.add_argument("finished", metavar="WORKDIR", help="a finished run or tuning")
+    command.add_argument("--method", help=method)
+    command.add_argument("--plugin", help="the file that registers your own method or encoder")
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="drsjax", description="Continual learning by Douglas-Rachford splitting.")
     commands = parser.add_subparsers(dest="command", required=True)
-    epilog = "\n".join(["settings and their defaults:", "  --config.seeds='(0,1,2)'", *settings])
-    for name, (_, purpose) in _COMMANDS.items():
-        command = commands.add_parser(
-            name,
-            help=purpose,
-            description=purpose,
-            allow_abbrev=False,
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-            epilog=epilog,
+
+    def add(name: str, purpose: str) -> argparse.ArgumentParser:
+        formatter = argparse.RawDescriptionHelpFormatter
+        return commands.add_parser(
+            name, help=purpose, description=purpose, allow_abbrev=False, formatter_class=formatter
         )
-        command.add_argument(
-            "--config",
-            required=True,
-            metavar="FILE[:METHOD,...]",
-            help=f"a file, or one of {', '.join(config.shipped())}. "
-            f"Methods: {', '.join(config.METHODS)}",
-        )
-        command.add_argument("--workdir", help="where results go (default: runs/NAME-HASH)")
+
+    _config_flags(add("run", "train and evaluate methods on a benchmark"), "NAME-HASH")
+    _config_flags(add("inspect", "list and draw the tasks, without training"), "NAME-HASH")
+
+    sweep = add("sweep", "run methods x settings x seeds, computing only the missing cells")
+    _config_flags(sweep, "NAME-sweep")
+    sweep.add_argument("--grid", action=_Pairs, metavar="KEY=A,B,...", help="a setting's values")
+    _job_flags(sweep)
+
+    tune = add("tune", "choose settings on validation data, then test the winners on other seeds")
+    _config_flags(tune, "NAME-tune-HASH")
+    tune.add_argument("--trials", type=int, help="for each method (default: 8)")
+    text = "a method's setting: its values, or a logarithmic range (default: around the config's)"
+    tune.add_argument("--space", action=_Pairs, metavar="KEY=A,B,...|KEY=LOW:HIGH", help=text)
+    tune.add_argument("--trial-seeds", metavar="A,B,...", help="default: 100,101")
+    _job_flags(tune)
+
+    report = add("report", "turn workdirs into an HTML page, with tables and figures")
+    report.add_argument("workdirs", nargs="+", metavar="WORKDIR")
+    report.add_argument("--out", help="default: WORKDIR/report, or ./report for several")
+
+    predict = add("predict", "classify image files with a finished run")
+    _model_flags(predict, "needed if the run has several")
+    predict.add_argument("files", nargs="+", metavar="IMAGE", help="a file, or a folder of them")
+    predict.add_argument("--seed", type=int, help="default: the lowest")
+    predict.add_argument("--task", help="its name or number (default: an answer for each task)")
+    predict.add_argument("--top", type=int, default=3, help="classes to list (default: 3)")
+    predict.add_argument("--csv", action="store_true", help="print CSV, not a table")
+
+    extend = add("extend", "teach a finished run a new task, from the new data alone")
+    _model_flags(extend, "default: all but joint")
+    extend.add_argument("data", metavar="DATA", help="an image folder, an archive or an .npz")
+    extend.add_argument("--workdir", required=True, help="where the longer run goes")
+    extend.add_argument("--name", help="the new task's name (default: that of DATA)")
     return parser
 
 
@@ -77,11 +134,45 @@ def _keep_compiled_programs() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def _check(outcome: Outcome) -> None:
+    if outcome.errors:
+        first = next(iter(outcome.errors.values()))
+        raise UserError(f"cells that failed: {len(outcome.errors)}, the first with: {first}")
+    if all(len(run["failed"]) == len(run["seeds"]) for run in outcome.results.values()):
+        raise UserError("every cell diverged; try a lower train.learning_rate")
+
+
+def _predict(finished: str, csv: bool, **options: Any) -> None:
+    rows = [(*row[:3], tables.Number(row[3], 4)) for row in api.predict(finished, **options)]
+    table = tables.Table("", "", "", ("File", "Task", "Class", "Probability"), rows)
+    print(tables.to_csv(table).rstrip() if csv else tables.plain(table))
+
+
 def _run(arguments: Sequence[str] | None) -> None:
-    options, rest = _parser().parse_known_args(arguments)
+    namespace, rest = _parser().parse_known_args(arguments)
+    options = vars(namespace)
+    command = options.pop("command")
+    if command not in ("report", "predict"):
+        options["settings"] = _overrides(rest)
+    elif rest:
+        raise UserError(f"unknown argument {rest[0]}")
+    if plugin := options.pop("plugin", None):
+        config.load_plugin(Path(plugin).expanduser())
     _keep_compiled_programs()
-    command, _ = _COMMANDS[options.command]
-    command(options.config, _overrides(rest), workdir=options.workdir)
+    if command == "predict":
+        _predict(**options)
+    elif command in ("sweep", "tune"):
+        options["job"] = {key: _literal(text) for key, text in (options["job"] or {}).items()}
+        _check(getattr(api, command)(**options))
+    else:
+        getattr(api, command)(**options)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -89,7 +180,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         _run(arguments)
     except (UserError, OSError) as error:
-        print("drsjax: error:", overview.printable(" ".join(str(error).split())), file=sys.stderr)
+        print("drsjax: error:", one_line(error), file=sys.stderr)
         return 1
     except MemoryError as error:
         print(f"drsjax: error: the host ran out of memory. {error}", file=sys.stderr)

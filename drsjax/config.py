@@ -1,12 +1,13 @@
 """From a config file and its flags to an `Experiment`. Only this layer sees a `ConfigDict`."""
 
 import ast
+import contextlib
 import dataclasses
 import difflib
 import hashlib
 import os
 import runpy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,8 @@ from ml_collections import ConfigDict
 from drsjax.errors import UserError, naming
 from drsjax.experiment import Experiment
 from drsjax.methods import METHODS
-from drsjax.settings import DataSettings, ModelSettings, RunSettings, Section, TrainSettings
+from drsjax.models import ENCODERS
+from drsjax.settings import AUTO, DataSettings, ModelSettings, RunSettings, Section, TrainSettings
 from drsjax.workdir import flatten
 
 _SHARED: dict[str, Any] = {
@@ -26,13 +28,18 @@ _SHARED: dict[str, Any] = {
     "train": TrainSettings,
     "run": RunSettings,
 }
-SECTIONS: dict[str, type[Section]] = _SHARED | {k: v.Settings for k, v in METHODS.items()}
+
+
+def _sections() -> dict[str, type[Section]]:
+    return _SHARED | {name: method.Settings for name, method in METHODS.items()}
 
 
 def default_config() -> ConfigDict:
     """Every setting at its default, locked against new keys. A config file starts from this."""
     # The sections check their own types, and let "auto" stand for a number.
-    sections = {k: ConfigDict(vars(section()), type_safe=False) for k, section in SECTIONS.items()}
+    sections = {
+        k: ConfigDict(vars(section()), type_safe=False) for k, section in _sections().items()
+    }
     return ConfigDict({"methods": ("drs_kfac", "drs_paper"), "seeds": (0, 1, 2), **sections}).lock()
 
 
@@ -41,7 +48,7 @@ def defaults() -> dict[str, Any]:
     return flatten(default_config().to_dict())
 
 
-def _unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
+def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     known = list(known)
     close = [key for key in known if key.endswith(f".{name.rpartition('.')[2]}")]
     close = close or difflib.get_close_matches(name, known, n=1)
@@ -65,14 +72,26 @@ def _find(name: str) -> Path:
     raise UserError(f"no config file {name}; the shipped configs are {', '.join(shipped())}")
 
 
-def _read(path: Path) -> dict[str, Any]:
+@contextlib.contextmanager
+def _users_program(path: Path) -> Iterator[dict[str, Any]]:
     try:
-        return flatten(runpy.run_path(str(path))["get_config"]().to_dict())
-    except Exception as error:  # The file is the user's own program.
+        yield runpy.run_path(str(path))
+    except Exception as error:
         raise UserError(f"{path}: {type(error).__name__}: {error}") from error
 
 
-def _parse(text: Any, default: Any) -> Any:
+def _read(path: Path) -> dict[str, Any]:
+    with _users_program(path) as names:
+        return flatten(names["get_config"]().to_dict())
+
+
+def load_plugin(path: Path) -> None:
+    """Runs a file for the methods and encoders that it registers, in `get_config` or outside."""
+    with _users_program(path) as names:
+        names.get("get_config", dict)()
+
+
+def parse(text: Any, default: Any) -> Any:
     """A flag's or a Python value. What does not parse stays text, for its setting to refuse."""
     if isinstance(text, np.ndarray | np.generic):
         text = text.tolist()
@@ -86,7 +105,7 @@ def _parse(text: Any, default: Any) -> Any:
         return {"true": True, "1": True, "false": False, "0": False}.get(text.lower(), text)
     if isinstance(default, tuple):
         items = (item.strip(" '\"") for item in text.strip("()[] ").split(","))
-        return tuple(_parse(item, default[0]) for item in items if item)
+        return tuple(parse(item, default[0]) for item in items if item)
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError):
@@ -98,46 +117,64 @@ def resolve(spec: str, overrides: Mapping[str, Any]) -> tuple[str, dict[str, Any
     name, colon, methods = spec.rpartition(":")
     if not colon or methods.endswith(".py"):
         name, methods = spec, ""
-    path, known = _find(name), defaults()
-    values = known | _read(path)
+    path = _find(name)
+    given, known = _read(path), defaults()  # in this order: the file may register a method
+    values = known | given
     for key in (*values, *overrides):
         if key not in known:
-            raise _unknown("setting", key, known)
+            raise unknown("setting", key, known)
     texts = {**overrides, "methods": methods} if methods else overrides
-    return path.stem, values | {key: _parse(text, known[key]) for key, text in texts.items()}
+    return path.stem, values | {key: parse(text, known[key]) for key, text in texts.items()}
 
 
 def to_experiment(values: Mapping[str, Any]) -> Experiment:
     """Checks every section, also those of methods that will not run."""
     sections: dict[str, Any] = {}
-    for name, section in SECTIONS.items():
+    for name, section in _sections().items():
         with naming(name, "."):
             keys = (field.name for field in dataclasses.fields(section))
             sections[name] = section(**{key: values[f"{name}.{key}"] for key in keys})
     for method in values["methods"] or [""]:
         if method not in METHODS:
-            raise _unknown("method", method, METHODS)
+            raise unknown("method", method, METHODS)
+    if (encoder := values["model.encoder"]) not in (*ENCODERS, AUTO):
+        raise UserError(f"model.encoder must be one of {', '.join(ENCODERS)}, not {encoder!r}")
     methods = {method: sections[method] for method in values["methods"]}
     return Experiment(methods, tuple(values["seeds"]), **{name: sections[name] for name in _SHARED})
 
 
-def default_workdir(name: str, values: Mapping[str, Any]) -> Path:
+def default_workdir(name: str, values: Mapping[str, Any], *ignored: str) -> Path:
     """`runs/NAME-HASH`: the same for the same settings, whichever methods run."""
     known = defaults()
     changed = {
         key: value
         for key, value in sorted(values.items())
-        if value != known[key] and key.partition(".")[0] not in ("methods", "run")
+        if value != known[key] and key.partition(".")[0] not in ("methods", "run", *ignored)
     }
     return Path("runs", f"{name}-{hashlib.sha256(repr(changed).encode()).hexdigest()[:8]}")
 
 
+def for_added_tasks(overrides: Mapping[str, Any]) -> tuple[RunSettings, str]:
+    """The `run` settings and `data.layout`. All others stay as the finished run has them."""
+    known = defaults()
+    for key in overrides:
+        if key not in known:
+            raise unknown("setting", key, known)
+        if key != "data.layout" and not key.startswith("run."):
+            raise UserError(f"{key} stays as the finished run has it")
+    experiment = to_experiment(known | {k: parse(v, known[k]) for k, v in overrides.items()})
+    return experiment.run, experiment.data.layout
+
+
 def reference() -> dict[str, list[tuple[str, str, str]]]:
     """For each section, its keys with their defaults and descriptions."""
-    rows: dict[str, list[tuple[str, str, str]]] = {name: [] for name in SECTIONS}
-    for name, section in SECTIONS.items():
+    rows: dict[str, list[tuple[str, str, str]]] = {name: [] for name in _sections()}
+    for name, section in _sections().items():
         for field in dataclasses.fields(section):
             rule = field.metadata["rule"].text
             text = field.metadata["description"] + (f" Must be {rule}." if rule else "")
+            text += " Traced." * field.metadata["traced"]
+            if factor := field.metadata["search"]:
+                text += f" Tuned within a factor of {factor:g}."
             rows[name].append((field.name, repr(field.default), text))
     return rows

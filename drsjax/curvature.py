@@ -1,8 +1,9 @@
 """The Fisher information of a model: Kronecker factors for linear layers, a diagonal for the rest.
 
-A layer is one matrix W, shaped (in + 1, out): its bias is the last row, and a convolution is a
-dense layer over patches. Its Fisher is approximated by A ⊗ G, where A is the second moment of its
-inputs and G that of the score's gradient in its outputs (Martens and Grosse 2015).
+A layer is one matrix W, shaped (in + 1, out): its bias, if any, is the last row, and a
+convolution is a dense layer over patches. Its Fisher is approximated by A ⊗ G, where A is the
+second moment of its inputs and G that of the score's gradient in its outputs (Martens and Grosse
+2015).
 """
 
 from collections.abc import Callable
@@ -32,28 +33,45 @@ class Fisher(NamedTuple):
     others: dict[str, Array]
 
 
+class Memory(NamedTuple):
+    """The last task's weights, the running sums of all tasks' Fishers, and their merged form."""
+
+    anchor: PyTree
+    total: Fisher
+    merged: Fisher
+
+
 def _name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
+def _by_name(params: PyTree) -> dict[str, Array]:
+    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(params)}
+
+
+def _names(layer: str) -> tuple[str, str]:
+    """Of a layer's kernel and bias. A model that is one layer has the name ""."""
+    return (f"{layer}.kernel", f"{layer}.bias") if layer else ("kernel", "bias")
+
+
 def split(params: PyTree, layers: PyTree) -> tuple[dict[str, Array], dict[str, Array]]:
     """The matrix W of each layer named in `layers`, and every other parameter, by name."""
-    others = {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(params)}
-    matrices = {}
-    for name in layers:
-        kernel, bias = others.pop(f"{name}.kernel"), others.pop(f"{name}.bias")
-        matrices[name] = jnp.concatenate([kernel.reshape(-1, len(bias)), bias[None]])
+    others, matrices = _by_name(params), {}
+    for layer in layers:
+        parts = [others.pop(name) for name in _names(layer) if name in others]
+        matrices[layer] = jnp.concatenate([part.reshape(-1, part.shape[-1]) for part in parts])
     return matrices, others
 
 
 def join(params: PyTree, matrices: dict[str, Array], others: dict[str, Array]) -> PyTree:
     """Undoes `split`. Whatever is not named keeps its value in `params`."""
-    leaves = dict(others)
-    for name, matrix in matrices.items():
-        leaves[f"{name}.kernel"], leaves[f"{name}.bias"] = matrix[:-1], matrix[-1]
+    leaves, present = dict(others), _by_name(params)
+    for layer, matrix in matrices.items():
+        kernel, bias = _names(layer)
+        leaves |= {kernel: matrix[:-1], bias: matrix[-1]} if bias in present else {kernel: matrix}
 
     def replace(path: Any, leaf: Array) -> Array:
-        return leaves.get(_name(path), leaf).reshape(leaf.shape)
+        return leaves.get(_name(path), leaf).reshape(leaf.shape).astype(leaf.dtype)
 
     return jax.tree.map_with_path(replace, params)
 
@@ -106,7 +124,8 @@ def batch_sums(
         x = x.reshape(len(x), -1, x.shape[-1])
         if 0 < positions < x.shape[1]:
             x = jnp.take_along_axis(x, (draws * x.shape[1]).astype(int), axis=1, mode="clip")
-        x = jnp.concatenate([x, jnp.ones_like(x[..., :1])], axis=-1)
+        if len(matrices[".".join(path)]) > x.shape[-1]:
+            x = jnp.concatenate([x, jnp.ones_like(x[..., :1])], axis=-1)
         layers[".".join(path)] = moment(x) / x.shape[1], moment(output_grads[path])
     return Fisher(layers, {k: jnp.tensordot(weights, g**2, 1) for k, g in other_grads.items()})
 
@@ -123,7 +142,7 @@ def add_task(total: Fisher, task: Fisher) -> Fisher:
     return Fisher(layers, jax.tree.map(jnp.add, total.others, task.others))
 
 
-def merge(total: Fisher, rank: int | None = None, damping: float = 0.0) -> Fisher:
+def merge(total: Fisher, rank: int | None = None, damping: PyTree = 0.0) -> Fisher:
     """One pair of eigendecomposed factors for all the tasks in `total`.
 
         Σ A_t ⊗ G_t ≈ (Σ trG_t A_t) ⊗ (Σ trA_t G_t) / Σ (trA_t trG_t)
@@ -131,7 +150,8 @@ def merge(total: Fisher, rank: int | None = None, damping: float = 0.0) -> Fishe
     This keeps both partial traces of the sum, and is exact when the tasks share either factor.
 
     `damping` times G's mean eigenvalue is then added to G's diagonal. A ReLU unit that is silent on
-    the earlier tasks has no curvature, yet changes their outputs once a later task wakes it.
+    the earlier tasks has no curvature, yet changes their outputs once a later task wakes it. It
+    is one number, or one for each layer.
     """
 
     def factorize(matrix: Array) -> kronecker.Factor:
@@ -141,18 +161,24 @@ def merge(total: Fisher, rank: int | None = None, damping: float = 0.0) -> Fishe
         # Batched eigendecompositions that run side by side can deadlock jaxlib's thread pool.
         factorize = jax.custom_batching.sequential_vmap(factorize)
 
-    def factors(a: Array, g: Array) -> tuple[kronecker.Factor, kronecker.Factor]:
+    def factors(a: Array, g: Array, damping: Array) -> tuple[kronecker.Factor, kronecker.Factor]:
         scale = jnp.where(kronecker.trace(a) > 0, kronecker.trace(a), 1)
         return factorize(a / scale), factorize(g + damping * jnp.diag(g).mean() * jnp.eye(len(g)))
 
-    return Fisher({name: factors(*pair) for name, pair in total.layers.items()}, total.others)
+    dampings = jax.tree.broadcast(damping, dict.fromkeys(total.layers, 0))
+    layers = {name: factors(a, g, dampings[name]) for name, (a, g) in total.layers.items()}
+    return Fisher(layers, total.others)
 
 
 def fisher_prox(
     v: PyTree, step_size: ArrayLike, *, fisher: Fisher, weight: ArrayLike, center: PyTree
 ) -> PyTree:
-    """The prox of g(x) = weight (x - center)ᵀ F (x - center) / 2, for a merged Fisher."""
+    """The prox of g(x) = weight (x - center)ᵀ F (x - center) / 2, for a merged Fisher.
+
+    Parameters that `center` lacks, such as a new head, stay as they are.
+    """
     matrices, others = split(v, fisher.layers)
+    others = {name: others[name] for name in fisher.others}
     matrix_centers, other_centers = split(center, fisher.layers)
     scaled = step_size * weight
     return join(

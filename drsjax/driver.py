@@ -13,7 +13,7 @@ from drsjax import feed, memory, placement
 from drsjax.batch import Examples, Picks
 from drsjax.data import Dataset, Stream
 from drsjax.methods.base import Info, Method, PyTree
-from drsjax.programs import Programs
+from drsjax.programs import Programs, Traced
 from drsjax.schedule import Schedule
 from drsjax.settings import RunSettings, TrainSettings
 
@@ -37,13 +37,14 @@ class Driver:
 
     def __init__(
         self,
-        method: Method,
+        method: Callable[[Traced], Method],
         dataset: Dataset,
         streams: Sequence[Stream],
+        traced: Sequence[Traced],
         train: TrainSettings,
         run: RunSettings,
     ) -> None:
-        self.schedule = Schedule(method, streams, train)
+        self.schedule = Schedule(method(traced[0]), streams, traced, train)
         programs = Programs(method, train, self.schedule.ragged, self.schedule.task_known)
         arrays: Any = dataset
         splits = Examples(*arrays[:2]), Examples(*arrays[2:4])
@@ -53,10 +54,11 @@ class Driver:
         build = functools.partial(
             placement.over_seeds, placement=self.placement, shared_examples=self.whole_dataset
         )
-        # These two run so seldom that optimising them takes longer than it saves.
+        # These three run so seldom that optimising them takes longer than it saves.
         on_cpu = jax.default_backend() == "cpu"
         plain = {"xla_backend_optimization_level": 0} if on_cpu else None
         self._init = build(programs.init, compiler_options=plain)
+        self._widen = build(programs.widen, donate_argnums=1, compiler_options=plain)
         self._begin_task = build(programs.begin_task, donate_argnums=1, compiler_options=plain)
         self._step = build(programs.step, donate_argnums=1)
         self._end_task = build(programs.end_task, donate_argnums=1)
@@ -104,6 +106,11 @@ class Driver:
         for chunk in self._turns(states):
             states[chunk], _ = self._init(None, None, self._by_seed(chunk, self.schedule.seed, 0))
         return states
+
+    def widen(self, states: States) -> None:
+        for chunk in self._turns(states):
+            seeds = self._by_seed(chunk, self.schedule.seed, 0)
+            states[chunk], _ = self._widen(None, states[chunk], seeds)
 
     def begin_task(self, states: States, stage: int) -> None:
         for chunk in self._turns(states):

@@ -1,7 +1,9 @@
 """The error for what a user can put right."""
 
 import contextlib
+import importlib
 from collections.abc import Iterator
+from typing import Any
 
 
 class UserError(Exception):
@@ -15,3 +17,22 @@ def naming(subject: object, separator: str = ": ") -> Iterator[None]:
         yield
     except UserError as error:
         raise UserError(f"{subject}{separator}{error}") from error
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """A module that only one of the package's extras installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UserError(f"{module} is not installed; install drsjax[{extra}]") from error
+
+
+def printable(text: str) -> str:
+    """Escapes what a terminal would act on."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def one_line(error: BaseException) -> str:
+    """Any error's message, with its kind unless the user can put it right."""
+    kind = "" if isinstance(error, UserError | OSError) else f"{type(error).__name__}: "
+    return printable(" ".join(f"{kind}{error}".split()))

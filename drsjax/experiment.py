@@ -6,11 +6,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from drsjax import data, migrations, overview, problems, report, results, training, workdir
+from drsjax import (
+    board,
+    data,
+    logs,
+    migrations,
+    outputs,
+    overview,
+    problems,
+    results,
+    training,
+    workdir,
+)
 from drsjax.errors import UserError
 from drsjax.methods.base import MethodSettings
 from drsjax.problems import Problem
-from drsjax.settings import DataSettings, ModelSettings, RunSettings, TrainSettings
+from drsjax.reporting import terminal
+from drsjax.settings import AUTO, DataSettings, ModelSettings, RunSettings, TrainSettings
 
 
 @dataclass(frozen=True)
@@ -28,6 +40,7 @@ class Experiment:
         valid = all(type(seed) is int and 0 <= seed < 2**32 for seed in self.seeds)
         if not self.seeds or not valid or len(set(self.seeds)) < len(self.seeds):
             raise UserError(f"seeds must be different whole numbers, 0 or more, not {self.seeds}")
+        board.require(self.run)
 
     def config(self, method: str) -> dict[str, Any]:
         """Every setting that `method`'s results depend on."""
@@ -37,6 +50,14 @@ class Experiment:
             "seeds": list(self.seeds),
             **{k: dataclasses.asdict(v) for k, v in sections.items()},
         }
+
+    def decided(self, problem: Problem) -> "Experiment":
+        """With each "auto" as `problem` has it. Refuses a method that does not suit the problem."""
+        for name, settings in self.methods.items():
+            problem.method(name, settings)
+        return dataclasses.replace(
+            self, data=problem.data, model=problem.model, train=problem.train
+        )
 
 
 def _continuing(experiment: Experiment, root: Path) -> Experiment:
@@ -52,6 +73,15 @@ def _continuing(experiment: Experiment, root: Path) -> Experiment:
     return dataclasses.replace(experiment, methods=methods)
 
 
+def _with_earlier_epochs(problem: Problem, root: Path) -> Problem:
+    """Before 0.4.0, "auto" epochs followed the mean size of given tasks too."""
+    earlier = problems.auto_epochs(problem.streams[0].sizes(), problem.train.batch_size)
+    begun = (workdir.read_run(path)["config"]["train"] for path in root.glob("*/run.json"))
+    if any(train["epochs"] == earlier for train in begun):
+        return problem._replace(train=dataclasses.replace(problem.train, epochs=earlier))
+    return problem
+
+
 def _prepare(
     experiment: Experiment, root: Path, arrays: Mapping[str, Any] | None
 ) -> tuple[Experiment, Problem, dict[str, dict[str, Any]]]:
@@ -60,9 +90,9 @@ def _prepare(
     dataset = data.load(experiment.data, arrays)
     shared = experiment.data, experiment.model, experiment.train
     problem = problems.build(dataset, *shared, experiment.seeds)
-    experiment = dataclasses.replace(
-        experiment, data=problem.data, model=problem.model, train=problem.train
-    )
+    if str(experiment.train.epochs) == AUTO:
+        problem = _with_earlier_epochs(problem, root)
+    experiment = experiment.decided(problem)
     seen = data.describe(dataset, experiment.data.name)
     runs = {name: {"config": experiment.config(name), "data": seen} for name in experiment.methods}
     return experiment, problem, runs
@@ -71,8 +101,6 @@ def _prepare(
 def inspect(experiment: Experiment, root: Path, arrays: Mapping[str, Any] | None = None) -> Path:
     """Prints the first seed's tasks, and writes their contact sheet into the workdir `root`."""
     experiment, problem, runs = _prepare(experiment, root, arrays)
-    for name, settings in experiment.methods.items():
-        problem.method(name, settings)
     workdir.check(root, runs)
     root.mkdir(parents=True, exist_ok=True)
     workdir.write_bytes(sheet := root / "tasks.png", overview.contact_sheet(problem))
@@ -86,29 +114,17 @@ def run(
 ) -> dict[str, results.Results]:
     """Runs or resumes each method in the workdir `root`, and prints the table of all it holds."""
     experiment, problem, runs = _prepare(experiment, root, arrays)
-    methods = {name: problem.method(name, own) for name, own in experiment.methods.items()}
-    class_names = problem.dataset.class_names
-
-    def train(name: str, folder: Path) -> None:
-        folder.mkdir(exist_ok=True)
-        if not (folder / "run.json").exists():
-            workdir.write_json(folder / "run.json", runs[name])
-        driver = problem.driver(methods[name], experiment.run)
-        progress = training.train(driver, folder, experiment.run.checkpoint_seconds)
-        found = results.collect(name, runs[name], driver.schedule, progress, class_names)
-        workdir.write_bytes(folder / "accuracy.png", report.accuracy_picture(found))
-        workdir.write_json(folder / "timing.json", {"seconds": round(progress.seconds, 1)})
-        workdir.write_json(folder / "results.json", found)  # last: it marks the method finished
 
     with workdir.claim(root, runs):
         print(f"{overview.header(problem, runs)}\nWorkdir   {root}\n", flush=True)
-        for name in runs:
-            if (root / name / "results.json").exists():
-                print(f"{name} is already finished.", flush=True)
-            else:
-                train(name, root / name)
-        finished = results.read_all(root)
-        summary = results.summarise({name: finished[name] for name in (*runs, *finished)})
-        workdir.write_json(root / "summary.json", {"methods": dict(sorted(summary.items()))})
-    print(f"\n{report.table(summary)}", flush=True)
-    return {name: finished[name] for name in runs}
+        for name, settings in experiment.methods.items():
+            if outputs.begin(root / name, runs[name], problem, experiment.run):
+                driver = problem.driver(name, settings, experiment.run)
+                labels = logs.of_seeds(experiment.seeds, root / name)
+                state, progress = training.train(driver, root / name, experiment.run, labels)
+                parts = problem.streams, problem.dataset.class_names, driver.schedule.budgets()
+                found = results.collect(name, runs[name], *parts, state, progress)
+                outputs.finish(root / name, found, progress.seconds)
+        finished, summary = outputs.summarise(root, list(runs))
+    print(f"\n{terminal.table(summary)}", flush=True)
+    return finished

@@ -22,7 +22,7 @@ def _usable_bytes(gigabytes: float) -> float:
     return _USABLE * (gigabytes * 1e9 or min(limits))
 
 
-def _num_bytes(tree: Any) -> int:
+def num_bytes(tree: Any) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
@@ -41,7 +41,7 @@ def seed_bytes(programs: Programs, schedule: Schedule, train: Examples) -> tuple
         working(programs.end_task, one_pass, 1),
         working(programs.evaluate, one_pass),
     )
-    return _num_bytes(state) + most, _num_bytes(state)
+    return num_bytes(state) + most, num_bytes(state)
 
 
 def plan(
@@ -51,11 +51,11 @@ def plan(
     num_seeds, devices = len(schedule.streams), jax.local_devices()
     max_width = run.seeds_at_once or (1 if jax.default_backend() == "cpu" else num_seeds)
     widest, free = placement.place(num_seeds, devices, max_width), _usable_bytes(run.device_gb)
-    dataset = _num_bytes((train, test))
+    dataset = num_bytes((train, test))
     two_tasks = 2 * train.images[0].nbytes * sum(schedule.longest.values())
     if math.isinf(free):  # The device's memory is the host's, so take the smaller copy.
-        return widest, programs.method.joint or dataset <= two_tasks * widest.chunks.shape[1]
-    whole = programs.method.joint or dataset <= max(free / 2, two_tasks)
+        return widest, schedule.joint or dataset <= two_tasks * widest.chunks.shape[1]
+    whole = schedule.joint or dataset <= max(free / 2, two_tasks)
     if num_seeds <= len(devices):
         return widest, whole
 

@@ -2,7 +2,6 @@
 
 import math
 import textwrap
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,11 +9,13 @@ import numpy as np
 from matplotlib.figure import Figure
 from tabulate import tabulate
 
-from drsjax import batch, report, results
+from drsjax import batch, results
 from drsjax.data import scenarios, stream
 from drsjax.data.catalog import SOURCES
 from drsjax.data.dataset import members
+from drsjax.errors import printable
 from drsjax.problems import Problem
+from drsjax.reporting import drawing
 
 _KINDS = {
     "classes": "of different classes",
@@ -27,30 +28,25 @@ _KINDS = {
 _LISTED_CLASSES, _SHEET_ROWS, _SHEET_COLUMNS = 100, 100, 10
 
 
-def printable(text: str) -> str:
-    """Escapes what a terminal would act on."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def _notes(problem: Problem, seen: Mapping[str, Any]) -> list[str]:
-    notes, first = list(problem.dataset.notes), problem.streams[0]
+def notes(problem: Problem, seen: Mapping[str, Any]) -> list[str]:
+    found, first = list(problem.dataset.notes), problem.streams[0]
     if seen["official_size"] is False:
         source = SOURCES[seen["name"]]
         examples = f" and {source.num_examples:,} images" * (source.num_examples > 0)
-        notes.append(
+        found.append(
             f"This copy is not the official set, which has {source.num_classes} classes{examples}."
         )
     least = np.min([own.sizes() for own in problem.streams], axis=(0, 1))
     if (least < problem.data.task_sizes).any():
-        notes.append(
+        found.append(
             "The data does not fill every task: some have only {:,} training, {:,} validation "
             "or {:,} test examples.".format(*least)
         )
     if problem.data.tasks == "given" and sum(map(len, first.classes)) > seen["num_classes"]:
-        notes.append("Some labels recur in several tasks. Each counts as one class.")
+        found.append("Some labels recur in several tasks. Each counts as one class.")
     if first.scenario == "task" and min(map(len, first.classes)) == 1:
-        notes.append("A task with one class always scores 100%. Lower data.num_tasks.")
-    return notes
+        found.append("A task with one class always scores 100%. Lower data.num_tasks.")
+    return found
 
 
 def header(problem: Problem, runs: Mapping[str, Mapping[str, Any]]) -> str:
@@ -71,7 +67,7 @@ def header(problem: Problem, runs: Mapping[str, Mapping[str, Any]]) -> str:
         f"Training  {problem.model.encoder}, epochs {problem.train.epochs}",
         f"Seeds     {', '.join(str(own.seed) for own in problem.streams)}",
         f"Device    {results.device_name()}",
-        *(f"Note      {printable(note)}" for note in _notes(problem, seen)),
+        *(f"Note      {printable(note)}" for note in notes(problem, seen)),
     ]
     return "\n".join(lines)
 
@@ -143,6 +139,4 @@ def contact_sheet(problem: Problem) -> bytes:
             axes.imshow(picture, extent=box, interpolation="nearest", aspect="auto")
             label(column + 0.45, top + 0.94, _class_name(problem, y), size=6, ha="center", va="top")
     axes.set(xlim=(left, _SHEET_COLUMNS), ylim=(pitch * num_rows, -0.5))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")  # It draws boxes instead.
-        return report.png(figure)
+    return drawing.render(figure)

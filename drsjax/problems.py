@@ -2,9 +2,11 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable
+import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import jax
 import numpy as np
 
 from drsjax import models
@@ -12,10 +14,35 @@ from drsjax.data import Dataset, Stream, deal, scenarios
 from drsjax.driver import Driver
 from drsjax.errors import UserError, naming
 from drsjax.methods import METHODS
-from drsjax.methods.base import Context, Method, MethodSettings
+from drsjax.methods.base import Context, Method, MethodSettings, PyTree
+from drsjax.programs import Traced
 from drsjax.settings import AUTO, DataSettings, ModelSettings, RunSettings, Section, TrainSettings
 
 _S = TypeVar("_S", bound=Section)
+_RATE = "train.learning_rate"
+
+
+def build_method(name: str, context: Context, settings: MethodSettings, traced: Traced) -> Method:
+    """The method, with the values of `traced` in place of its own and of the learning rate."""
+    own = dict(traced)
+    context = context._replace(learning_rate=own.pop(_RATE, context.learning_rate))
+    method = METHODS[name].build(context, dataclasses.replace(settings, **own))
+    return method._replace(mask_old_classes=settings.mask_old_classes)
+
+
+def traced(train: TrainSettings, settings: MethodSettings) -> Traced:
+    return {_RATE: train.learning_rate, **settings.traced()}
+
+
+def state_shapes(method: Method) -> PyTree:
+    return jax.eval_shape(method.init, jax.random.key(0))
+
+
+def build_context(
+    stream: Stream, shape: tuple[int, ...], model: ModelSettings, train: TrainSettings
+) -> Context:
+    network = models.build(model, shape, scenarios.head_size(stream), stream.scenario != "task")
+    return Context(network, len(stream.classes), train.learning_rate)
 
 
 class Problem(NamedTuple):
@@ -27,16 +54,22 @@ class Problem(NamedTuple):
     train: TrainSettings
 
     def method(self, name: str, settings: MethodSettings) -> Method:
-        method = METHODS[name].build(self.context, settings)
+        """The method, if it suits the problem."""
+        method = build_method(name, self.context, settings, {})
         if method.needs_task_id and self.data.scenario != "task":
             raise UserError(
                 f"{name} can't be {self.data.scenario}-incremental, where no task id is given at "
                 f"test time: {method.needs_task_id}"
             )
-        return method._replace(mask_old_classes=settings.mask_old_classes)
+        return method
 
-    def driver(self, method: Method, run: RunSettings) -> Driver:
-        return Driver(method, self.dataset, self.streams, self.train, run)
+    def driver(
+        self, name: str, settings: MethodSettings, run: RunSettings, each: Sequence[Traced] = ()
+    ) -> Driver:
+        """`each` gives every stream its own continuous settings."""
+        each = each or [traced(self.train, settings)] * len(self.streams)
+        method = functools.partial(build_method, name, self.context, settings)
+        return Driver(method, self.dataset, self.streams, each, self.train, run)
 
 
 def _decided(section: _S, **choices: Any) -> _S:
@@ -47,8 +80,8 @@ def _decided(section: _S, **choices: Any) -> _S:
 def _num_tasks(dataset: Dataset, tasks: str) -> int:
     if tasks == "classes":
         return min(max(len(dataset.class_names) // 2, 1), 10)
-    if dataset.groups and tasks in ("given", "people"):
-        count = len(dataset.groups.names)
+    if tasks in ("given", "people"):
+        count = len(dataset.groups.names) if dataset.groups else 1
         return count if tasks == "given" else min(count, 10)
     return 10
 
@@ -59,9 +92,9 @@ def _encoder(height: int, width: int) -> str:
     return "small_cnn" if height * width <= 96**2 else "resnet18"
 
 
-def _epochs(stream: Stream, batch_size: int) -> int:
+def auto_epochs(sizes: np.ndarray, batch_size: int) -> int:
     """The same for every seed, since it follows the mean size of a task."""
-    return int(np.clip(np.ceil(500 * batch_size / stream.sizes()[:, 0].mean()), 5, 100))
+    return int(np.clip(np.ceil(500 * batch_size / sizes[:, 0].mean()), 5, 100))
 
 
 def build(
@@ -69,17 +102,37 @@ def build(
     data: DataSettings,
     model: ModelSettings,
     train: TrainSettings,
-    seeds: Iterable[int],
+    seeds: Sequence[int],
 ) -> Problem:
     data = _decided(data, tasks="given" if dataset.groups else "classes")
     data = _decided(data, num_tasks=_num_tasks(dataset, data.tasks))
     with naming(data.path) if data.path else contextlib.nullcontext():
-        streams = [deal(dataset, data, seed) for seed in seeds]
+        dealt = {seed: deal(dataset, data, seed) for seed in set(seeds)}
+        streams = [dealt[seed] for seed in seeds]
         if dataset.holds_vectors and (train.crop or train.flip):
             raise UserError("feature vectors can't take train.crop or train.flip")
     shape = dataset.x_train.shape[1:]
     model = _decided(model, encoder=_encoder(*shape[:2]))
-    train = _decided(train, epochs=_epochs(streams[0], train.batch_size))
-    network = models.build(model, shape, scenarios.head_size(streams[0]), data.scenario != "task")
-    context = Context(network, data.num_tasks, train.learning_rate)
+    # Given tasks go by the first alone, since more may be added later.
+    sizes = streams[0].sizes()[: 1 if data.tasks == "given" else None]
+    train = _decided(train, epochs=auto_epochs(sizes, train.batch_size))
+    context = build_context(streams[0], shape, model, train)
     return Problem(dataset, streams, context, data, model, train)
+
+
+def _blind(dataset: Dataset, x_test: np.ndarray, y_test: np.ndarray) -> Dataset:
+    groups = dataset.groups and dataset.groups._replace(test=dataset.groups.train[: len(y_test)])
+    return dataset._replace(x_test=x_test, y_test=y_test, groups=groups)
+
+
+def build_blind(dataset: Dataset, *settings: Any) -> Problem:
+    """`build`, but nothing of the test split gets in, not even which classes it has.
+
+    Training examples stand in for it while the tasks are dealt. The problem has no test examples.
+    """
+    size = len(dataset.y_train) - dataset.num_validation
+    problem = build(_blind(dataset, dataset.x_train[:size], dataset.y_train[:size]), *settings)
+    streams = [own._replace(test=[task[:0] for task in own.test]) for own in problem.streams]
+    # Padding is read from the first example, so there must be one.
+    dataset = _blind(dataset, dataset.x_train[:1], dataset.y_train[:1])
+    return problem._replace(dataset=dataset, streams=streams)

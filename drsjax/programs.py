@@ -1,10 +1,11 @@
 """What the driver compiles, written for one seed.
 
 No task causes a compilation: the task id is traced, and index arrays are padded to one size.
+Continuous settings are traced too, so a sweep maps over them as over seeds.
 Keys derive from (seed, task, step), so a seed depends neither on its neighbours nor on a resume.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -21,6 +22,8 @@ from drsjax.settings import TrainSettings
 _PASS_BATCH_SIZE = 128  # for the passes that take no training step
 _TASK, _STEP, _PASS = range(3)
 
+Traced = Mapping[str, Any]  # The continuous settings, by name.
+
 
 class Seed(NamedTuple):
     """What a program knows of one seed and the task at hand."""
@@ -29,6 +32,7 @@ class Seed(NamedTuple):
     table: TaskTable
     task_id: Any
     task_size: Any
+    traced: Any = None
 
     def key(self, purpose: int, number: Array | int = 0) -> Array:
         key = jax.random.key(self.seed)
@@ -51,20 +55,24 @@ class Programs(NamedTuple):
     """Each takes (examples, state, seed, ...), and gives the new state and one other output.
 
     Attributes:
+        build: Makes the method from a seed's traced settings.
         ragged: Whether the seeds differ in their number of blocks for some task.
         task_known: Whether evaluation tells the method the task.
     """
 
-    method: Method
+    build: Callable[[Traced], Method]
     train: TrainSettings
     ragged: bool
     task_known: bool
 
     def init(self, _: None, __: None, seed: Seed) -> tuple[PyTree, None]:
-        return self.method.init(jax.random.fold_in(jax.random.key(seed.seed), 0)), None
+        return self.build(seed.traced).init(jax.random.fold_in(jax.random.key(seed.seed), 0)), None
+
+    def widen(self, _: None, state: PyTree, seed: Seed) -> tuple[PyTree, None]:
+        return self.build(seed.traced).widen(state), None
 
     def begin_task(self, _: None, state: PyTree, seed: Seed) -> tuple[PyTree, None]:
-        return self.method.begin_task(state, seed.task()), None
+        return self.build(seed.traced).begin_task(state, seed.task()), None
 
     def step(
         self, examples: Examples, state: PyTree, seed: Seed, plan: tuple[Picks, Array, Array]
@@ -74,7 +82,7 @@ class Programs(NamedTuple):
             return batch.gather(examples, seed.table, picks, key, progress, crop, flip)
 
         block = jax.vmap(gather)(*plan)
-        new, info = self.method.step(state, seed.task(), block)
+        new, info = self.build(seed.traced).step(state, seed.task(), block)
         if self.ragged:  # A seed whose task is smaller than the others' sits out the first blocks.
             started = block.progress[-1] >= 0
             new = jax.tree.map(lambda a, b: a if a is b else jnp.where(started, a, b), new, state)
@@ -95,7 +103,7 @@ class Programs(NamedTuple):
             total = jax.lax.fori_loop(0, len(picks.indices), add, zero)
             return optax.tree.scale(seed.task_size / (picks.indices >= 0).sum(), total)
 
-        return self.method.end_task(state, seed.task(), sum_over_task), None
+        return self.build(seed.traced).end_task(state, seed.task(), sum_over_task), None
 
     def evaluate(
         self, examples: Examples, state: PyTree, seed: Seed, picks: Picks
@@ -108,7 +116,7 @@ class Programs(NamedTuple):
 
         def count_correct(picks: Picks) -> Array:
             data = batch.gather(examples, seed.table, picks, seed.key(_PASS))
-            logits = self.method.predict(state, task_id, data.images)
+            logits = self.build(seed.traced).predict(state, task_id, data.images)
             guesses = jnp.where(mask[None], logits, -jnp.inf).argmax(axis=-1)
             correct = (data.weights * (guesses == data.labels)).sum()
             return jnp.where(jnp.isfinite(logits).all(), correct, jnp.nan)

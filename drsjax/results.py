@@ -9,12 +9,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from drsjax import metrics, workdir
-from drsjax.data import scenarios
-from drsjax.schedule import Schedule
+from drsjax import memory, metrics, workdir
+from drsjax.data import Stream, scenarios
+from drsjax.methods import learner
+from drsjax.methods.base import PyTree
 from drsjax.training import Progress
 
 Results = dict[str, Any]
+
+_BY_SEED = (
+    *("seeds", "acc", "bwt", "forgetting", "accuracy", "gradient_evaluations"),
+    *("task_classes", "task_names", "task_sizes"),
+)
 
 
 def _with_nulls(values: np.ndarray) -> Any:
@@ -43,31 +49,55 @@ def device_name() -> str:
 def collect(
     method: str,
     run: Mapping[str, Any],
-    schedule: Schedule,
-    progress: Progress,
+    streams: Sequence[Stream],
     class_names: Sequence[str],
+    budgets: list[int],
+    state: PyTree,
+    progress: Progress,
 ) -> Results:
     """One method's results. They hold no time, so the same run always gives the same file."""
-    seeds = [s.seed for s in schedule.streams]
+    seeds = [s.seed for s in streams]
     stages = zip(seeds, progress.failed_stage.tolist(), strict=True)
-    budgets = [schedule.num_steps(stage) for stage in range(schedule.num_stages)]
     versions = {name: metadata.version(name) for name in ("drsjax", "jax", "flax", "optax")}
     return {
         "method": method,
         "seeds": seeds,
-        "scenario": f"{schedule.streams[0].scenario}-incremental",
-        "chance": scenarios.chance(schedule.streams[0]),
+        "scenario": f"{streams[0].scenario}-incremental",
+        "chance": scenarios.chance(streams[0]),
         "failed": [{"seed": seed, "task": stage + 1} for seed, stage in stages if stage >= 0],
         **_scores(progress.test),
         "validation": _scores(progress.validation),
-        "gradient_evaluations": np.sum(budgets, axis=0).tolist(),
+        "gradient_evaluations": budgets,
+        "bytes_kept": memory.num_bytes(learner.kept(state)) // len(seeds),
         **run,
         "class_names": list(class_names),
-        "task_classes": [[classes.tolist() for classes in s.classes] for s in schedule.streams],
-        "task_names": [s.names for s in schedule.streams],
-        "task_sizes": [s.sizes().tolist() for s in schedule.streams],
+        "task_classes": [[classes.tolist() for classes in s.classes] for s in streams],
+        "task_names": [s.names for s in streams],
+        "task_sizes": [s.sizes().tolist() for s in streams],
         "environment": {"device": device_name(), **versions},
     }
+
+
+def pooled(parts: Sequence[tuple[Results, int]]) -> Results:
+    """The results of one method and config, from one seed of each part, given by its place."""
+
+    def by_seed(records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        keys = (key for key in _BY_SEED if all(key in record for record in records))
+        pairs = list(zip(records, (place for _, place in parts), strict=True))
+        return {key: [record[key][place] for record, place in pairs] for key in keys}
+
+    runs = [run for run, _ in parts]
+    found = {key: value for run in runs for key, value in run.items() if key not in _BY_SEED}
+    found |= by_seed(runs)
+    found["validation"] = by_seed([run["validation"] for run in runs])
+    found["failed"] = [f for run, i in parts for f in run["failed"] if f["seed"] == run["seeds"][i]]
+    found["config"] = {**found["config"], "seeds": found["seeds"]}
+    return found
+
+
+def sound(run: Results) -> np.ndarray:
+    """Marks the seeds that did not diverge."""
+    return ~np.isin(run["seeds"], [failure["seed"] for failure in run["failed"]])
 
 
 def read_all(root: Path) -> dict[str, Results]:

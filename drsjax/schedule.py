@@ -28,10 +28,10 @@ def _table(own: Stream, method: Method) -> TaskTable:
 
 
 class Schedule:
-    """The stages of training. Seeds are known by their position in `streams`.
+    """The stages of training. Seeds are known by their position in `streams` and `traced`.
 
-    A stage is one task, or all of them for a joint method. It is a row of blocks, each one call of
-    the method's `step`.
+    In a sweep one seed may hold several positions, each with other settings. A stage is one task,
+    or all of them for a joint method. It is a row of blocks, each one call of the method's `step`.
 
     Attributes:
         indices: For "train", "validation" and "test", the examples by seed and task. Those of
@@ -39,8 +39,15 @@ class Schedule:
         longest: The size of each of those splits' largest task.
     """
 
-    def __init__(self, method: Method, streams: Sequence[Stream], train: TrainSettings) -> None:
-        self.streams, self.block_size = streams, method.block_size
+    def __init__(
+        self,
+        method: Method,
+        streams: Sequence[Stream],
+        traced: Sequence[programs.Traced],
+        train: TrainSettings,
+    ) -> None:
+        self.streams, self.block_size, self.joint = streams, method.block_size, method.joint
+        self._traced = [{key: np.float32(value) for key, value in own.items()} for own in traced]
         self._train, self._pass_size = train, method.pass_size
         stages = [[np.concatenate(s.train)] if method.joint else s.train for s in streams]
         self.num_tasks, self.num_stages = len(streams[0].classes), len(stages[0])
@@ -65,6 +72,10 @@ class Schedule:
         """Each seed's budget of gradient evaluations. It is the same for every method."""
         return self._steps[stage]
 
+    def budgets(self) -> list[int]:
+        """The same over all stages."""
+        return self._steps.sum(axis=0).tolist()
+
     def num_blocks(self, stage: int) -> int:
         return int(self._blocks[stage].max())
 
@@ -78,7 +89,8 @@ class Schedule:
     def seed(self, seed: int, task: int) -> programs.Seed:
         size = len(self.indices["train"][seed][min(task, self.num_stages - 1)])
         number = np.uint32(self.streams[seed].seed)
-        return programs.Seed(number, self._tables[seed], np.int32(task), np.int32(size))
+        table, traced = self._tables[seed], self._traced[seed]
+        return programs.Seed(number, table, np.int32(task), np.int32(size), traced)
 
     def _picks(self, seed: int, task: int, split: str, places: np.ndarray) -> Picks:
         """The examples at `places` in a task or a stage. -1, which marks padding, stays."""

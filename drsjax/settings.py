@@ -3,9 +3,11 @@
 import dataclasses
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import jax
 
 from drsjax.errors import UserError
 
@@ -31,16 +33,38 @@ def one_of(*choices: Any) -> Rule:
 AUTO = "auto"
 
 
-def setting(default: Any, description: str, rule: Rule = ANY, auto: str = "") -> Any:
-    """A field of a `Section`. Its description feeds `--help` and the config reference.
+def setting(
+    default: Any,
+    description: str,
+    rule: Rule = ANY,
+    auto: str = "",
+    *,
+    traced: bool = False,
+    search: float = 0.0,
+) -> Any:
+    """A field of a method's settings, or of any other section of the config.
 
-    If `auto` says how the data decides the value, the setting may also be "auto".
+    Args:
+        default: Its type is the setting's: bool, int, float or str.
+        description: For `--help` and the config reference.
+        rule: The values that it may take, such as `POSITIVE` or `one_of("x", "y")`.
+        auto: How the data decides the value. If given, the setting may also be "auto".
+        traced: Whether the method gets this float as a traced scalar, on which it can't branch.
+            All values then share one compiled program, and a sweep maps over them.
+        search: If above 0, tuning by default looks this many times above and below the config's.
     """
     if auto:
         description += f" auto: {auto}."
-        rule = rule._replace(text=f"{rule.text}, or auto")
+        rule = rule._replace(text=rule.text and f"{rule.text}, or auto")
     metadata = {"description": description, "rule": rule, "auto": bool(auto)}
+    metadata |= {"traced": traced, "search": search}
     return dataclasses.field(default=default, metadata=metadata)
+
+
+def assignments(section: str, values: Mapping[str, Any]) -> list[str]:
+    """KEY=VALUE for each dotted key, without the name of `section`."""
+    texts = (str(v).removesuffix(".0") if isinstance(v, float) else v for v in values.values())
+    return [f"{k.removeprefix(f'{section}.')}={v}" for k, v in zip(values, texts, strict=True)]
 
 
 _TYPE_NAMES = {bool: "True or False", int: "a whole number", float: "a number", str: "text"}
@@ -53,7 +77,7 @@ class Section:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value, kind = getattr(self, field.name), type(field.default)
-            if field.metadata["auto"] and value == AUTO:
+            if isinstance(value, jax.core.Tracer) or (field.metadata["auto"] and value == AUTO):
                 continue
             if kind is float and type(value) is int:
                 value = float(value)
@@ -63,6 +87,11 @@ class Section:
                 raise UserError(f"{field.name} must be {_TYPE_NAMES[kind]}, not {value!r}")
             if not rule.holds(value):
                 raise UserError(f"{field.name} must be {rule.text}, not {value!r}")
+
+    def traced(self) -> dict[str, float]:
+        """The settings that compiled programs take as arguments."""
+        fields = (field for field in dataclasses.fields(self) if field.metadata["traced"])
+        return {field.name: getattr(self, field.name) for field in fields}
 
 
 DATASETS = (
@@ -127,8 +156,8 @@ class DataSettings(Section):
 class ModelSettings(Section):
     encoder: str = setting(
         "small_cnn",
-        "The network before the latent.",
-        one_of("mlp", "paper_cnn", "paper_resnet", "small_cnn", "wide_cnn", "alexnet", "resnet18"),
+        "The network before the latent: mlp, paper_cnn, paper_resnet, small_cnn, wide_cnn, "
+        "alexnet, resnet18, or one that you have registered.",
         auto="mlp for vectors and below 12 pixels a side, small_cnn up to 96, then resnet18",
     )
     dropout: float = setting(0.0, "The encoder's dropout rate.", FRACTION)
@@ -145,10 +174,12 @@ class TrainSettings(Section):
         10,
         "Passes over each task, for every method.",
         POSITIVE,
-        auto="enough for 500 steps a task, from 5 to 100",
+        auto="enough for 500 steps in the mean task, or in the first given one, from 5 to 100",
     )
     batch_size: int = setting(64, "Examples per gradient evaluation.", POSITIVE)
-    learning_rate: float = setting(1e-3, "Adam's rate, before a method's `rate_factor`.", POSITIVE)
+    learning_rate: float = setting(
+        1e-3, "Adam's rate, before a method's `rate_factor`.", POSITIVE, traced=True
+    )
     crop: int = setting(0, "Shift training images by up to this many pixels.", NON_NEGATIVE)
     flip: bool = setting(False, "Mirror half of the training images.")
 
@@ -166,3 +197,9 @@ class RunSettings(Section):
         0.0, "Each device's memory, in GB, to plan for; 0 asks the device.", NON_NEGATIVE
     )
     checkpoint_seconds: float = setting(60.0, "Time between checkpoints in a task.", NON_NEGATIVE)
+    cells_at_once: int = setting(
+        0,
+        "The most cells in a batch of a sweep; 0 is up to 32, with up to 4 GB of state.",
+        NON_NEGATIVE,
+    )
+    tensorboard: bool = setting(False, "Write TensorBoard logs. It needs the tensorboard extra.")

@@ -47,6 +47,12 @@ def read_json(path: Path, *keys: str) -> dict[str, Any]:
     return content
 
 
+def read_run(path: Path, *keys: str) -> dict[str, Any]:
+    """A run.json or a results.json, with the settings that its release implied."""
+    stored = read_json(path, "config", "data", *keys)
+    return stored | {"config": migrations.completed(stored["config"])}
+
+
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested mappings as one, with dotted keys."""
     flat: dict[str, Any] = {}
@@ -56,7 +62,7 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
     """How two runs differ, in what both define. Data is known by its content, not by its path."""
     old, new = flatten(stored["config"]), flatten(wanted["config"])
     keys = sorted(old.keys() & new.keys() - {"data.path", "data.layout"})
@@ -72,13 +78,14 @@ def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[s
 
 def check(root: Path, runs: Mapping[str, Mapping[str, Any]]) -> None:
     """Refuses a folder that holds anything but `runs` and their like."""
+    if (root / "sweep.json").exists():
+        raise UserError(f"{root} holds a sweep. Use another --workdir")
     for path in sorted(root.glob("*/run.json")):
-        stored = read_json(path, "config", "data")
-        stored["config"] = migrations.completed(stored["config"])
+        stored = read_run(path)
         if path.with_name("results.json").exists():
             read_json(path.with_name("results.json"), "accuracy")
         for wanted in runs.values():
-            if found := _differences(stored, wanted):
+            if found := differences(stored, wanted):
                 raise UserError(
                     f"{path.parent} holds another run: {'; '.join(found)}. Use another --workdir"
                 )
@@ -90,14 +97,18 @@ def check(root: Path, runs: Mapping[str, Mapping[str, Any]]) -> None:
         read_json(root / "summary.json", "methods")
 
 
+def lock(path: Path, subject: Path) -> filelock.AcquireReturnProxy:
+    """Holds the file `path` on behalf of `subject`, or refuses."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        return filelock.FileLock(path).acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise UserError(f"{subject} is in use by another drsjax process") from error
+
+
 @contextlib.contextmanager
 def claim(root: Path, runs: Mapping[str, Mapping[str, Any]]) -> Iterator[None]:
     """Locks `root` for `runs` (each method's `config` and `data`), unless it holds others."""
-    root.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(root / ".lock").acquire(blocking=False)
-    except filelock.Timeout as error:
-        raise UserError(f"{root} is in use by another drsjax process") from error
-    with lock:
+    with lock(root / ".lock", root):
         check(root, runs)
         yield

@@ -1,5 +1,6 @@
 import os
 import socket
+from unittest import mock
 
 import pytest
 
@@ -9,6 +10,10 @@ os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_opti
 import jax
 import numpy as np
 import toy
+
+from drsjax import checkpoints
+from drsjax.methods import METHODS
+from drsjax.models import ENCODERS
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")
@@ -38,6 +43,30 @@ def _offline(monkeypatch, tmp_path):
         return look_up(host, *args, **kwargs)
 
     monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+
+
+@pytest.fixture
+def registry():
+    """Forgets the methods and encoders that a test registers."""
+    with mock.patch.dict(METHODS), mock.patch.dict(ENCODERS):
+        yield
+
+
+@pytest.fixture
+def interrupt_save(monkeypatch):
+    """`interrupt_save(step)` stops the next run just before it saves `step`."""
+    save = checkpoints.save
+
+    def arm(step):
+        def interrupted(folder, number, tree):
+            if number == step:
+                monkeypatch.setattr(checkpoints, "save", save)
+                raise KeyboardInterrupt
+            save(folder, number, tree)
+
+        monkeypatch.setattr(checkpoints, "save", interrupted)
+
+    return arm
 
 
 @pytest.fixture

@@ -8,23 +8,14 @@ import numpy as np
 import pytest
 import toy
 from PIL import Image
+from toy import refusal, snapshot
 
 from drsjax import cli, config, metrics, programs
 from drsjax.methods import finetune
 
 
-def snapshot(root):
-    return {p: p.read_bytes() for p in root.rglob("*") if p.is_file() and p.name != ".lock"}
-
-
 def results(root, method):
     return json.loads((root / method / "results.json").read_text())
-
-
-def refusal(capsys, arguments):
-    assert cli.main(arguments) == 1
-    (line,) = capsys.readouterr().err.splitlines()
-    return line
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +53,7 @@ def test_what_a_run_stores(finished):
     first = [row for row in rows if (row["seed"], row["task"]) == ("0", "1")]
     assert [row["step"] for row in first] == ["6", "16", "26", "36"]
     assert float(first[-1]["loss"]) < float(first[0]["loss"])
-    assert Image.open(finished / "finetune/accuracy.png").size == (840, 720)
+    assert Image.open(finished / "finetune/accuracy.png").size == (780, 732)
 
 
 def test_a_finished_run_prints_its_results_even_if_the_data_moved(

@@ -42,6 +42,7 @@ def test_the_default_workdir_follows_the_settings_but_not_the_methods():
     assert folder("quickstart") != folder("quickstart", seeds="7")
 
 
-def test_the_config_reference_is_current():
-    script = runpy.run_path(str(ROOT / "scripts/write_config_reference.py"))
-    assert script["render"]() in (ROOT / "docs/config.md").read_text(encoding="utf-8")
+@pytest.mark.parametrize("page", ["config", "api"])
+def test_the_generated_reference_is_current(page):
+    script = runpy.run_path(str(ROOT / f"scripts/write_{page}_reference.py"))
+    assert script["render"]() in (ROOT / f"docs/{page}.md").read_text(encoding="utf-8")

@@ -10,7 +10,8 @@ import pytest
 import toy
 from orbax.checkpoint import v1 as ocp
 
-from drsjax import checkpoints, cli
+from drsjax import api, checkpoints, cli
+from drsjax.errors import UserError
 
 MAIN = Path(__file__).parents[1] / "experiments" / "main.py"
 STORED = Path(__file__).parent / "stored"
@@ -33,19 +34,6 @@ def assert_same_run(folder, expected):
     for state in states:
         del state["progress.seconds"]
     np.testing.assert_equal(*states)
-
-
-def interrupt_save(monkeypatch, step):
-    """Stops the run once, just before it saves `step`."""
-    save = checkpoints.save
-
-    def interrupted(folder, number, tree):
-        if number == step:
-            monkeypatch.setattr(checkpoints, "save", save)
-            raise KeyboardInterrupt
-        save(folder, number, tree)
-
-    monkeypatch.setattr(checkpoints, "save", interrupted)
 
 
 def test_kill_9_changes_no_bit(toy_npz, tmp_path):
@@ -73,14 +61,16 @@ def test_kill_9_changes_no_bit(toy_npz, tmp_path):
         ("joint", 3, "at step 18 of 108"),
     ],
 )
-def test_resumes_and_says_from_where(method, step, place, toy_npz, tmp_path, monkeypatch, capsys):
+def test_resumes_and_says_from_where(
+    method, step, place, toy_npz, tmp_path, interrupt_save, capsys
+):
     assert (
         cli.main(
             [*flags(toy_npz, tmp_path / "whole", method), "--config.run.checkpoint_seconds=99"]
         )
         == 0
     )
-    interrupt_save(monkeypatch, step)
+    interrupt_save(step)
     assert cli.main(flags(toy_npz, tmp_path / "cut", method)) == 130
     assert cli.main(flags(toy_npz, tmp_path / "cut", method)) == 0
     assert f"Resuming {method} {place}." in capsys.readouterr().out
@@ -101,6 +91,9 @@ def format_1(tmp_path, toy_npz):
 
 def test_format_1_still_resumes(format_1, capsys):
     root, command = format_1
+    assert api.report(root).exists()
+    with pytest.raises(UserError, match="Give its `drsjax run` command once more"):
+        api.load(root)
     assert cli.main(command) == 0
     output = capsys.readouterr().out
     assert "finetune is already finished" in output
@@ -109,15 +102,26 @@ def test_format_1_still_resumes(format_1, capsys):
         found = json.loads((root / method / "results.json").read_text())["accuracy"]
         expected = json.loads((root.parent / f"{method}.json").read_text())["accuracy"]
         np.testing.assert_allclose(np.array(found, float), np.array(expected, float), atol=0.051)
+    assert_predicts_its_accuracy(root, "finetune")
+    new = {name: array + 6 * (name[0] == "y") for name, array in toy.arrays((20, 20)).items()}
+    longer = api.extend(root, new, workdir=root.parent / "longer", method="drs_kfac")["drs_kfac"]
+    assert longer["accuracy"][0][3][3] >= 0.8
 
 
-def test_format_1_keeps_its_defaults_through_several_resumes(format_1, monkeypatch, capsys):
+def assert_predicts_its_accuracy(root, method):
+    found, arrays = json.loads((root / method / "results.json").read_text()), toy.arrays()
+    own = np.isin(arrays["y_test"], found["task_classes"][0][1])
+    labels = api.load(root, method).predict(arrays["x_test"][own], 2).labels
+    assert np.mean(arrays["y_test"][own].astype(str) == labels) == found["accuracy"][0][-1][1]
+
+
+def test_format_1_keeps_its_defaults_through_several_resumes(format_1, interrupt_save, capsys):
     root, command = format_1
     assert cli.main([*command, "--config.drs_kfac.examples=50"]) == 1
     assert "drs_kfac.examples is 0 there and 50 here" in capsys.readouterr().err
     assert cli.main([*command, "--config.data.train_size=9"]) == 1
     assert "data.train_size is 0 there and 9 here" in capsys.readouterr().err
-    interrupt_save(monkeypatch, 12)
+    interrupt_save(12)
     assert [cli.main(command) for _ in range(3)] == [130, 0, 0]
     assert "drs_kfac keeps the defaults that it began with" in capsys.readouterr().out
     used = json.loads((root / "drs_kfac" / "results.json").read_text())["config"]["drs_kfac"]
@@ -145,13 +149,13 @@ def test_a_damaged_checkpoint_is_named_and_kept(format_1, capsys):
     assert largest.exists()
 
 
-def test_a_run_from_0_2_0_goes_on_ending_its_tasks_at_x(toy_npz, tmp_path, monkeypatch, capsys):
+def test_a_run_from_0_2_0_goes_on_ending_its_tasks_at_x(toy_npz, tmp_path, interrupt_save, capsys):
     command, path = flags(toy_npz, tmp_path / "old", "drs_kfac"), tmp_path / "old/drs_kfac/run.json"
     assert (
         cli.main([*flags(toy_npz, tmp_path / "whole", "drs_kfac"), "--config.drs_kfac.end_at=x"])
         == 0
     )
-    interrupt_save(monkeypatch, 6)
+    interrupt_save(6)
     assert cli.main([*command, "--config.drs_kfac.end_at=x"]) == 130
     stored = json.loads(path.read_text())
     del stored["config"]["drs_kfac"]["end_at"], stored["config"]["data"]["scenario"]
@@ -161,7 +165,7 @@ def test_a_run_from_0_2_0_goes_on_ending_its_tasks_at_x(toy_npz, tmp_path, monke
     assert_same_run(path.parent, tmp_path / "whole" / "drs_kfac")
 
 
-def test_a_shared_head_on_permuted_tasks_resumes_in_a_vmap(toy_npz, tmp_path, monkeypatch):
+def test_a_shared_head_on_permuted_tasks_resumes_in_a_vmap(toy_npz, tmp_path, interrupt_save):
     extra = "data.scenario=class", "data.tasks=permuted", "data.standardize=True"
     extra += "data.train_size=48", "run.seeds_at_once=2"
     whole, cut = (
@@ -169,7 +173,7 @@ def test_a_shared_head_on_permuted_tasks_resumes_in_a_vmap(toy_npz, tmp_path, mo
         for name in ("whole", "cut")
     )
     assert cli.main(whole) == 0
-    interrupt_save(monkeypatch, 5)
+    interrupt_save(5)
     assert [cli.main(cut), cli.main(cut)] == [130, 0]
     assert_same_run(tmp_path / "cut" / "drs_kfac", tmp_path / "whole" / "drs_kfac")
     found = json.loads((tmp_path / "cut/drs_kfac/results.json").read_text())

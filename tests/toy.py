@@ -2,8 +2,10 @@
 
 import jax
 import numpy as np
+from orbax.checkpoint import v1 as ocp
 
-from drsjax import data, problems
+from drsjax import checkpoints, cli, data, problems
+from drsjax.driver import Driver
 from drsjax.methods import METHODS
 from drsjax.settings import DataSettings, ModelSettings, RunSettings, TrainSettings
 
@@ -25,17 +27,43 @@ def arrays(counts=(40,) * 6, side=4):
     return {"x_train": x_train, "y_train": y_train, "x_test": x_test, "y_test": y_test}
 
 
-def flags(path, workdir, methods):
+def settings(**changes):
+    """What `flags` sets, for `drsjax.api`. In `changes`, __ stands for a dot."""
+    found = {"data.num_tasks": 3, "seeds": (0, 1)}
+    found |= {f"model.{key}": value for key, value in vars(MODEL).items()}
+    found |= {f"train.{key}": value for key, value in vars(TRAIN).items()}
+    return found | {key.replace("__", "."): value for key, value in changes.items()}
+
+
+def flags(path, workdir, methods, command="run"):
     return [
-        "run",
+        command,
         f"--config=configs/cifar100_small.py:{methods}",
         f"--workdir={workdir}",
         f"--config.data.path={path}",
-        "--config.data.num_tasks=3",
-        "--config.seeds=(0,1)",
-        *(f"--config.model.{key}={value}" for key, value in vars(MODEL).items()),
-        *(f"--config.train.{key}={value}" for key, value in vars(TRAIN).items()),
+        *(f"--config.{key}={value}" for key, value in settings().items()),
     ]
+
+
+def snapshot(root):
+    return {
+        p: p.read_bytes()
+        for p in root.rglob("*")
+        if p.is_file() and p.suffix != ".lock" and p.name != ".lock"
+    }
+
+
+def refusal(capsys, arguments):
+    """The one line that a command fails with."""
+    assert cli.main(list(map(str, arguments))) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    return line
+
+
+def checkpoint(folder):
+    """The learner's arrays, by name."""
+    stored = ocp.load(checkpoints.latest(folder / "checkpoints"))
+    return {name: array for name, array in stored.items() if name.startswith("state.")}
 
 
 def driver(
@@ -55,8 +83,15 @@ def driver(
     dataset = dataset or data.from_arrays(**arrays())
     dealing = DataSettings(num_tasks=num_tasks, **dict(dealing))
     problem = problems.build(dataset, dealing, model, train, seeds)
-    method = problem.method(name, METHODS[name].Settings(**settings))
-    return problem.driver(wrap(method), RunSettings(seeds_at_once, device_gb))
+    own = METHODS[name].Settings(**settings)
+    problem.method(name, own)
+
+    def method(traced):
+        return wrap(problems.build_method(name, problem.context, own, traced))
+
+    traced = [problems.traced(problem.train, own)] * len(seeds)
+    run = RunSettings(seeds_at_once, device_gb)
+    return Driver(method, dataset, problem.streams, traced, problem.train, run)
 
 
 def run(driver, num_stages=None):

@@ -32,7 +32,7 @@ def _root() -> Path:
 
 
 class _Images(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
-    VERSION = tfds.core.Version("2.0.0")  # Raise it whenever a reader's result changes.
+    VERSION = tfds.core.Version("2.1.0")  # Raise it whenever a reader's result changes.
     SOURCE: ClassVar[catalog.Source]
 
     def __init__(self, *, path: Path | None = None, image_size: int = 0) -> None:
@@ -111,6 +111,7 @@ class _Images(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
             group_names=groups.names,
             num_validation=dataset.num_validation,
             notes=dataset.notes,
+            encoding=dataset.encoding,
         )
         length = _PART_BYTES // dataset.x_train[0].nbytes
         splits = {"train": (*dataset[:2], groups.train), "test": (*dataset[2:4], groups.test)}
@@ -150,6 +151,8 @@ class _Images(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type:
             groups=groups if groups.kind else None,
             num_validation=stored["num_validation"],
             notes=tuple(stored["notes"]),
+            encoding=stored["encoding"] and tuple(stored["encoding"]),
+            from_files=True,
         )
 
 

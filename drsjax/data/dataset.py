@@ -30,6 +30,8 @@ class Dataset(NamedTuple):
     Attributes:
         num_validation: How many of the last training examples the source set aside for validation.
         notes: What the user should know about how the source was read.
+        encoding: The source's values of black and white, if its numbers became 8-bit pixels.
+        from_files: Whether it was read from files of images, and not given as arrays.
     """
 
     x_train: np.ndarray
@@ -40,6 +42,8 @@ class Dataset(NamedTuple):
     groups: Groups | None = None
     num_validation: int = 0
     notes: tuple[str, ...] = ()
+    encoding: tuple[int, int] | None = None
+    from_files: bool = False
 
     @property
     def holds_vectors(self) -> bool:

@@ -10,9 +10,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from drsjax.data import files
+from drsjax.data import files, pixels
 from drsjax.data.dataset import Dataset, check_size
-from drsjax.data.splits import Split, assemble, split_named, text
+from drsjax.data.splits import Convert, Split, assemble, split_named, text
 from drsjax.errors import UserError
 
 _ROLES = {
@@ -30,7 +30,7 @@ def _meaning(name: str) -> tuple[str, str] | None:
     return (role, split_named(name.lower())) if role else None
 
 
-def _array(values: Any, name: str) -> np.ndarray:
+def as_array(values: Any, name: str) -> np.ndarray:
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -42,7 +42,9 @@ def _array(values: Any, name: str) -> np.ndarray:
     raise UserError(f"{name} is an object array; convert it to numbers or text with .astype")
 
 
-def from_arrays(layout: str = "auto", /, **arrays: Any) -> Dataset:
+def from_arrays(
+    layout: str = "auto", convert: Convert = pixels.on_one_scale, /, **arrays: Any
+) -> Dataset:
     """The dataset of `x` and `y`, or of `x_train`, `y_train`, `x_test` and `y_test`."""
     known: dict[tuple[str, str], str] = {}
     for name in arrays:
@@ -50,7 +52,7 @@ def from_arrays(layout: str = "auto", /, **arrays: Any) -> Dataset:
             raise UserError(f"holds both {known[meaning]} and {name}; keep one")
     if ("x", "train") in known:  # Beside splits, a plain `labels` or `features` lists names.
         known = {key: name for key, name in known.items() if name not in ("labels", "features")}
-    found = {meaning: _array(arrays[name], name) for meaning, name in known.items()}
+    found = {meaning: as_array(arrays[name], name) for meaning, name in known.items()}
     names = found.pop(("class_names", ""), None)
     splits = {}
     for split in sorted({split for _, split in found} or {""}):
@@ -63,6 +65,7 @@ def from_arrays(layout: str = "auto", /, **arrays: Any) -> Dataset:
         None if names is None else text(names.ravel()).tolist(),
         layout=layout,
         notes=[f"These arrays are not used: {', '.join(unused)}."] if unused else [],
+        convert=convert,
     )
 
 

@@ -6,7 +6,9 @@ import numpy as np
 
 from drsjax.errors import UserError
 
-# The values of black and white in the usual encodings. 65280 is 255 << 8.
+Encoding = tuple[int, int]  # The values of black and white.
+
+# The usual encodings. 65280 is 255 << 8.
 _RANGES = ((0, 1), (0, 255), (-1, 1), (-128, 127), (0, 65535), (0, 65280), (-32768, 32767))
 _MAX_ROUNDING = 0.02  # of the pixels' standard deviation
 _MAX_SCALE_RATIO = 32  # between two splits' largest values
@@ -39,7 +41,7 @@ def channels_last(x: np.ndarray, name: str, layout: str) -> np.ndarray:
     return np.moveaxis(x, 1, -1) if layout == "channels_first" else x
 
 
-def _bounds(x: np.ndarray, name: str) -> tuple[float, float]:
+def bounds_of(x: np.ndarray, name: str) -> tuple[float, float]:
     if x.dtype.kind not in "biuf":
         raise UserError(f"{name} holds values of type {x.dtype}, not real numbers")
     low, high = float(x.min()), float(x.max())
@@ -54,13 +56,13 @@ def _levels(x: np.ndarray, black: int, white: int) -> np.ndarray:
     return (x.astype(np.promote_types(x.dtype, np.float32)) - black) * (255 / (white - black))
 
 
-def _encoding(x: np.ndarray, low: float, high: float) -> tuple[int, int] | None:
+def _encoding(x: np.ndarray, low: float, high: float) -> Encoding | None:
     """The range in which `x` rounds best to 8 bits, unless that would lose what it shows."""
     if x.dtype == np.uint8 and low >= 0 and 1 < high <= 255:  # the usual case, and exact
         return 0, 255
     sample = x[:: max(x.size // _PIECE_SIZE, 1)]
 
-    def error(ends: tuple[int, int]) -> float:
+    def error(ends: Encoding) -> float:
         levels = _levels(sample, *ends)
         rounding = np.sqrt(np.mean((levels - np.rint(levels)) ** 2))
         return round(float(rounding / (levels.std() + 1e-30)), 5)
@@ -70,18 +72,21 @@ def _encoding(x: np.ndarray, low: float, high: float) -> tuple[int, int] | None:
     return best if best and errors[best] <= _MAX_ROUNDING else None
 
 
-def _rounded(x: np.ndarray, ends: tuple[int, int]) -> np.ndarray:
+def _rounded(x: np.ndarray, ends: Encoding) -> np.ndarray:
     if x.dtype == np.uint8 and ends == (0, 255):
         return np.ascontiguousarray(x)
     result = np.empty(x.shape, np.uint8)
     for piece in _pieces(x):
-        result[piece] = np.rint(_levels(x[piece], *ends))
+        result[piece] = np.rint(_levels(x[piece], *ends)).clip(0, 255)
     return result
 
 
-def on_one_scale(splits: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-    """The named arrays, contiguous: as uint8 if they are images that survive it, else float32."""
-    bounds = {name: _bounds(x, name) for name, x in splits.items()}
+def on_one_scale(splits: Mapping[str, np.ndarray]) -> tuple[list[np.ndarray], Encoding | None]:
+    """The named arrays, contiguous: as uint8 if they are images that survive it, else float32.
+
+    The second result is the encoding that the pixels had.
+    """
+    bounds = {name: bounds_of(x, name) for name, x in splits.items()}
     first, ends = next(iter(splits.values())), None
     if first.shape[1:3] != (1, 1):
         sizes = {name: max(-low, high) for name, (low, high) in bounds.items()}
@@ -94,8 +99,24 @@ def on_one_scale(splits: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         lows, highs = zip(*bounds.values(), strict=True)
         ends = _encoding(first, min(lows), max(highs))
     if ends:
-        return [_rounded(x, ends) for x in splits.values()]
-    return [np.ascontiguousarray(x, np.float32) for x in splits.values()]
+        return [_rounded(x, ends) for x in splits.values()], ends
+    return [np.ascontiguousarray(x, np.float32) for x in splits.values()], None
+
+
+def as_encoded(x: np.ndarray, name: str, expected: Encoding) -> np.ndarray:
+    """`x` as uint8, from the `expected` encoding or, if it is plainly not that, its own."""
+    (low, high), (black, white) = bounds_of(x, name), expected
+    if x.dtype == np.uint8:
+        return _rounded(x, expected if expected == (0, 1) and high <= 1 else (0, 255))
+    margin = (white - black) / 4  # Resampling overshoots.
+    faint = max(-low, high) <= 1 < white and (x != np.rint(x)).any()
+    fits = black - margin <= low and high <= white + margin and not faint
+    if ends := expected if fits else _encoding(x, low, high):
+        return _rounded(x, ends)
+    raise UserError(
+        f"{name} has values from {low:g} to {high:g}, but the model's pixels ran from {black} to "
+        f"{white}"
+    )
 
 
 def without_idle_channels(*splits: np.ndarray) -> list[np.ndarray]:

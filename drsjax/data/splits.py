@@ -1,7 +1,7 @@
 """Checks a source's splits against each other, and joins them into a `Dataset`."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,8 @@ import numpy as np
 from drsjax.data import pixels
 from drsjax.data.dataset import Dataset, Groups, check_size, members
 from drsjax.errors import UserError
+
+Convert = Callable[[Mapping[str, np.ndarray]], tuple[list[np.ndarray], pixels.Encoding | None]]
 
 _TEST_FRACTION = 0.2
 _SPLIT_WORDS = {
@@ -73,7 +75,9 @@ def _ids(values: Any, name: str, x_name: str, count: int) -> np.ndarray:
     return ids.ravel().astype(np.int64)
 
 
-def _checked(splits: Mapping[str, Split], layout: str) -> dict[str, Split]:
+def _checked(
+    splits: Mapping[str, Split], layout: str, convert: Convert
+) -> tuple[list[Split], pixels.Encoding | None]:
     """Each split in the dataset's form. Messages use the names that its arrays have in an .npz."""
     checked, xs = {}, {}
     for split, (x, y, groups) in splits.items():
@@ -95,8 +99,8 @@ def _checked(splits: Mapping[str, Split], layout: str) -> dict[str, Split]:
                 names = f"{array}_{other} and {array}_{split}"
                 raise UserError(f"one of {names} holds text and the other numbers")
     check_size(sum(x.nbytes for x in xs.values()))
-    scaled = zip(checked.items(), pixels.on_one_scale(xs), strict=True)
-    return {name: split._replace(x=x) for (name, split), x in scaled}
+    converted, encoding = convert(xs)
+    return [s._replace(x=x) for s, x in zip(checked.values(), converted, strict=True)], encoding
 
 
 def _hold_out_test(whole: Split, by_class: bool) -> tuple[Split, Split]:
@@ -143,6 +147,7 @@ def assemble(
     group_kind: str = "task",
     layout: str = "channels_last",
     notes: Sequence[str] = (),
+    convert: Convert = pixels.on_one_scale,
 ) -> Dataset:
     """Joins "train" with any of "val" and "test", or divides the one split called "".
 
@@ -152,7 +157,7 @@ def assemble(
         listed = " and ".join(name or "unsplit" for name in splits)
         raise UserError(f"holds {listed} data; expected a train split, or no splits at all")
     order = (name for name in ("", "train", "val", "test") if name in splits)
-    train, *others = _checked({name: splits[name] for name in order}, layout).values()
+    (train, *others), encoding = _checked({name: splits[name] for name in order}, layout, convert)
     people = train.groups is not None and group_kind != "task"
     if not others:
         train, test = _hold_out_test(train, by_class=not people)
@@ -173,4 +178,5 @@ def assemble(
     y_train, y_test = (np.searchsorted(classes, s.y).astype(np.int32) for s in (train, test))
     groups = None if train.groups is None else _groups(group_kind, train.groups, test.groups)
     num_validation = sum(len(split.y) for split in others)
-    return Dataset(train.x, y_train, test.x, y_test, names, groups, num_validation, tuple(notes))
+    arrays = train.x, y_train, test.x, y_test
+    return Dataset(*arrays, names, groups, num_validation, tuple(notes), encoding)

@@ -28,6 +28,7 @@ class _Dealer(NamedTuple):
     dataset: Dataset
     settings: DataSettings
     seed: int
+    first: int
 
     @property
     def all_classes(self) -> np.ndarray:
@@ -69,13 +70,6 @@ class _Dealer(NamedTuple):
             raise UserError(f"data.num_tasks is {num_tasks}, but the data has {count} {things}")
         return np.array_split(self.random(Purpose.TASK_ORDER).permutation(count), num_tasks)
 
-    def groups(self, needed: str) -> Groups:
-        if self.dataset.groups is None:
-            raise UserError(
-                f"data.tasks={self.settings.tasks} needs {needed}, which this data lacks"
-            )
-        return self.dataset.groups
-
     def classes(self) -> list[_Task]:
         names = self.dataset.class_names
         pools = self.pools_by(self.dataset.y_train, self.dataset.y_test, len(names))
@@ -90,15 +84,18 @@ class _Dealer(NamedTuple):
         ]
 
     def given(self) -> list[_Task]:
-        """Nothing about a task depends on the tasks after it."""
-        groups, tasks = self.groups("task ids or a folder for each task"), []
+        """Nothing about a task depends on the tasks after it. Data without task ids is one."""
+        whole = (np.zeros_like(labels) for labels in (self.dataset.y_train, self.dataset.y_test))
+        groups, tasks = self.dataset.groups or Groups("task", ("1",), *whole), []
         if self.settings.num_tasks != len(groups.names):
             raise UserError(
                 f"data.num_tasks is {self.settings.num_tasks}, but the data gives "
                 f"{len(groups.names)} tasks; use auto, or data.tasks=classes to deal them anew"
             )
         by_task = (members(ids, len(groups.names)) for ids in (groups.train, groups.test))
-        for task, (name, train, test) in enumerate(zip(groups.names, *by_task, strict=True)):
+        for task, (name, train, test) in enumerate(
+            zip(groups.names, *by_task, strict=True), self.first
+        ):
             held_out, tested = self.held_out(train, task), self.dataset.y_test[test]
             unknown = np.setdiff1d(tested, self.dataset.y_train[train[~held_out]])
             if len(unknown) and groups.kind == "task" and self.settings.scenario == "task":
@@ -118,7 +115,12 @@ class _Dealer(NamedTuple):
         return [_Task("", self.all_classes, examples) for examples in zip(*parts, strict=True)]
 
     def people(self) -> list[_Task]:
-        groups, tasks = self.groups("LEAF's writers, or identity_CelebA.txt"), []
+        groups, tasks = self.dataset.groups, []
+        if groups is None:
+            raise UserError(
+                "data.tasks=people needs LEAF's writers, or identity_CelebA.txt, which this data "
+                "lacks"
+            )
         if groups.kind == "shard":
             raise UserError(
                 "its users are LEAF's i.i.d. pseudo-users, not writers; data.tasks=people needs "
@@ -174,11 +176,11 @@ def _scaling(x: np.ndarray) -> np.ndarray:
     return np.array([mean, np.where(varies, deviation, usual)], np.float32)
 
 
-def deal(dataset: Dataset, settings: DataSettings, seed: int) -> Stream:
-    """One seed's tasks. No setting may still be "auto"."""
+def deal(dataset: Dataset, settings: DataSettings, seed: int, first: int = 0) -> Stream:
+    """One seed's tasks, which follow `first` others. No setting may still be "auto"."""
     if settings.num_tasks > _MAX_TASKS:
         raise UserError(f"data.num_tasks is {settings.num_tasks:,}; the limit is {_MAX_TASKS:,}")
-    dealer = _Dealer(dataset, settings, seed)
+    dealer = _Dealer(dataset, settings, seed, first)
     tasks: list[_Task] = getattr(dealer, settings.tasks)()
     splits = []
     for split, (purpose, size) in enumerate(zip(stream.SPLITS, settings.task_sizes, strict=True)):
@@ -186,7 +188,7 @@ def deal(dataset: Dataset, settings: DataSettings, seed: int) -> Stream:
         if size:
             own = [
                 dealer.random(Purpose.SIZE, split, t).permutation(e)[:size]
-                for t, e in enumerate(own)
+                for t, e in enumerate(own, first)
             ]
         splits.append([np.sort(examples) for examples in own])
         if purpose != "validation" and 0 in (sizes := list(map(len, own))):

@@ -20,6 +20,7 @@ SumOverTask = Callable[[Callable[[Batch], PyTree]], PyTree]
 # For a method without an inner loop, a block only sets how often the driver logs.
 PLAIN_BLOCK_SIZE = 10
 
+RATE_FACTOR = "Multiplies `train.learning_rate`."
 MASK_OLD_CLASSES = "When class-incremental, leave earlier tasks' classes out of the loss."
 
 _B1, _B2, _EPSILON = 0.9, 0.999, 1e-8  # Adam's usual constants
@@ -57,6 +58,8 @@ class Method(NamedTuple):
         pass_size: If above 0, `sum_over_task` estimates its sum from at most this many examples.
         needs_task_id: Why it can't predict without the task id, or "" if it can.
         mask_old_classes: The setting of that name, which the driver applies to each batch.
+        widen: `widen(state)` repairs a state whose arrays were padded with zeros, because an added
+            task brought more outputs to a shared head.
     """
 
     init: Callable[[Array], PyTree]
@@ -69,10 +72,11 @@ class Method(NamedTuple):
     pass_size: int = 0
     needs_task_id: str = ""
     mask_old_classes: bool = False
+    widen: Callable[[PyTree], PyTree] = lambda state: state
 
 
 class Context(NamedTuple):
-    """What a method is built for."""
+    """What a method is built for: the model, the number of tasks and the traced base rate."""
 
     model: Model
     num_tasks: int
@@ -81,7 +85,9 @@ class Context(NamedTuple):
 
 @dataclass(frozen=True)
 class MethodSettings(Section):
-    rate_factor: float = setting(1.0, "Multiplies `train.learning_rate`.", POSITIVE)
+    """The settings that every method has. A method's own are a frozen dataclass that extends it."""
+
+    rate_factor: float = setting(1.0, RATE_FACTOR, POSITIVE, traced=True, search=8)
     schedule: str = setting("cosine", "The rate within each task.", one_of("cosine", "constant"))
     mask_old_classes: bool = setting(False, MASK_OLD_CLASSES)
 

@@ -22,8 +22,8 @@ from drsjax.settings import POSITIVE, RELAXATION, one_of, setting
 
 @dataclass(frozen=True)
 class Settings(fisher.FisherSettings):
-    step_size: float = setting(1.0, "gamma, the prox parameter.", POSITIVE)
-    relaxation: float = setting(1.0, "The share of y - x added to u.", RELAXATION)
+    step_size: float = setting(1.0, "gamma, the prox parameter.", POSITIVE, traced=True)
+    relaxation: float = setting(1.0, "The share of y - x added to u.", RELAXATION, traced=True)
     inner_steps: int = setting(10, "K, the updates in prox_f.", POSITIVE)
     end_at: str = setting("y", "The iterate that a task ends at.", one_of("x", "y"))
 
@@ -35,7 +35,7 @@ def build(context: Context, settings: Settings) -> Method:
         state = learner.init(context, optimizer, key)
         return state._replace(memory=fisher.empty(model, settings, state.params), u=state.params)
 
-    def prox_g(memory: fisher.Memory, v: Params, step_size: ArrayLike) -> Params:
+    def prox_g(memory: curvature.Memory, v: Params, step_size: ArrayLike) -> Params:
         shared = curvature.fisher_prox(
             learner.shared(v),
             step_size,
@@ -78,5 +78,8 @@ def build(context: Context, settings: Settings) -> Method:
     begin_task = partial(learner.begin_task, model, optimizer)
     predict = partial(learner.predict, model)
     return Method(
-        init, begin_task, step, end_task, predict, settings.inner_steps, pass_size=settings.examples
+        *(init, begin_task, step, end_task, predict),
+        block_size=settings.inner_steps,
+        pass_size=settings.examples,
+        widen=lambda state: state._replace(memory=fisher.merged(settings, state.memory)),
     )

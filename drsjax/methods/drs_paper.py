@@ -23,11 +23,11 @@ from drsjax.settings import POSITIVE, RELAXATION, one_of, setting
 
 @dataclass(frozen=True)
 class Settings(latent.LatentSettings):
-    rate_factor: float = setting(0.25, "Multiplies `train.learning_rate`.", POSITIVE)
+    rate_factor: float = setting(0.25, base.RATE_FACTOR, POSITIVE, traced=True, search=8)
     schedule: str = setting("constant", "The rate within each task.", one_of("cosine", "constant"))
-    alpha: float = setting(2.0, "The order of the divergence.", POSITIVE)
-    step_size: float = setting(0.5, "gamma, the prox parameter.", POSITIVE)
-    relaxation: float = setting(0.7, "The share of y - x added to u.", RELAXATION)
+    alpha: float = setting(2.0, "The order of the divergence.", POSITIVE, traced=True)
+    step_size: float = setting(0.5, "gamma, the prox parameter.", POSITIVE, traced=True)
+    relaxation: float = setting(0.7, "The share of y - x added to u.", RELAXATION, traced=True)
     inner_steps: int = setting(65, "K, the updates in prox_f.", POSITIVE)
     warm_start: bool = setting(False, "Start prox_f from the previous x, not from u.")
     reflect_decoder: bool = setting(False, "Reflect the decoder and head as textbook DRS does.")
@@ -37,7 +37,9 @@ class Settings(latent.LatentSettings):
         one_of("exact", "gradient"),
     )
     prox_g_steps: int = setting(5, "Those steps, which count towards the budget.", POSITIVE)
-    prox_g_rate: float = setting(0.02, "Their rate; gradients are clipped to norm 1.", POSITIVE)
+    prox_g_rate: float = setting(
+        0.02, "Their rate; gradients are clipped to norm 1.", POSITIVE, traced=True
+    )
 
 
 def exact_prox(

@@ -9,6 +9,7 @@ Settings = MethodSettings
 
 
 def build(context: Context, settings: Settings) -> Method:
+    """Plain training on `learner.State`. Another method can `_replace` its parts."""
     optimizer, loss = base.adam(context, settings), base.task_loss(context.model)
     return Method(
         init=partial(learner.init, context, optimizer),

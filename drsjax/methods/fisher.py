@@ -5,7 +5,7 @@ tasks' inputs, with F their Fisher information.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,37 +14,44 @@ from jax import Array
 
 from drsjax import curvature, divergence
 from drsjax.batch import Batch
+from drsjax.curvature import Memory
 from drsjax.methods import latent, learner
-from drsjax.methods.base import MASK_OLD_CLASSES, MethodSettings, SumOverTask, Task, mask_logits
-from drsjax.models import Model, Output, Params, head_logits
+from drsjax.methods.base import (
+    MASK_OLD_CLASSES,
+    RATE_FACTOR,
+    MethodSettings,
+    SumOverTask,
+    Task,
+    mask_logits,
+)
+from drsjax.models import SHARED_HEAD, Model, Output, Params, head_logits
 from drsjax.settings import NON_NEGATIVE, POSITIVE, one_of, setting
 
 
 @dataclass(frozen=True)
 class FisherSettings(MethodSettings):
+    rate_factor: float = setting(1.0, RATE_FACTOR, POSITIVE, traced=True, search=3)
     mask_old_classes: bool = setting(True, MASK_OLD_CLASSES)
-    stability: float = setting(5.0, "lambda, the weight of g.", NON_NEGATIVE)
-    alpha: float = setting(2.0, "The order of the divergence; it only rescales lambda.", POSITIVE)
+    stability: float = setting(
+        5.0, "lambda, the weight of g.", NON_NEGATIVE, traced=True, search=10
+    )
+    alpha: float = setting(
+        2.0, "The order of the divergence; it only rescales lambda.", POSITIVE, traced=True
+    )
     fisher: str = setting(
         "output",
         "The Fisher of the predictions, or of the paper's weighted latent divergence.",
         one_of("output", "latent"),
     )
-    temperature: float = setting(2.0, "Divides the logits in the output Fisher.", POSITIVE)
+    temperature: float = setting(
+        2.0, "Divides the logits in the output Fisher.", POSITIVE, traced=True
+    )
     damping: float = setting(
-        0.1, "Added to each G, as a share of its mean eigenvalue.", NON_NEGATIVE
+        0.1, "Added to each G, as a share of its mean eigenvalue.", NON_NEGATIVE, traced=True
     )
     rank: int = setting(64, "Eigenvectors kept per factor; 0 keeps all.", NON_NEGATIVE)
     examples: int = setting(1024, "Examples of a task in its Fisher; 0 takes all.", NON_NEGATIVE)
     positions: int = setting(4, "Patches of an example in each A; 0 takes all.", NON_NEGATIVE)
-
-
-class Memory(NamedTuple):
-    """The last task's weights, the running sums of all tasks' Fishers, and their merged form."""
-
-    anchor: Params
-    total: curvature.Fisher
-    merged: curvature.Fisher
 
 
 def output_score(
@@ -106,4 +113,16 @@ def remember(
         )
 
     total = curvature.add_task(memory.total, sum_over_task(sums))
-    return Memory(anchor, total, curvature.merge(total, settings.rank or None, settings.damping))
+    return merged(settings, memory._replace(anchor=anchor, total=total))
+
+
+def merged(settings: FisherSettings, memory: Memory) -> Memory:
+    """Merges the running sums anew.
+
+    A shared head's damping follows its outputs in use, so that no later task's classes affect it.
+    """
+    damping: dict[str, Any] = dict.fromkeys(memory.total.layers, settings.damping)
+    if SHARED_HEAD in damping:
+        used = jnp.diag(memory.total.layers[SHARED_HEAD][1]) > 0
+        damping[SHARED_HEAD] = settings.damping * len(used) / jnp.maximum(used.sum(), 1)
+    return memory._replace(merged=curvature.merge(memory.total, settings.rank or None, damping))

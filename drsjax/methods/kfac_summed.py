@@ -16,7 +16,7 @@ from drsjax.models import Params
 Settings = fisher.FisherSettings
 
 
-def densify(memory: fisher.Memory) -> fisher.Memory:
+def densify(memory: curvature.Memory) -> curvature.Memory:
     """Plain matrices halve the products that every update pays for."""
     layers = {
         name: (kronecker.dense(a), kronecker.dense(g))
@@ -25,7 +25,7 @@ def densify(memory: fisher.Memory) -> fisher.Memory:
     return memory._replace(merged=memory.merged._replace(layers=layers))
 
 
-def penalty(memory: fisher.Memory, params: Params) -> Array:
+def penalty(memory: curvature.Memory, params: Params) -> Array:
     """dᵀ F d / 2, whose gradient reuses the product F d."""
     layers, diagonal = memory.merged
     change = curvature.split(optax.tree.sub(learner.shared(params), memory.anchor), layers)
@@ -61,4 +61,5 @@ def build(context: Context, settings: Settings) -> Method:
         end_task,
         partial(learner.predict, model),
         pass_size=settings.examples,
+        widen=lambda state: state._replace(memory=densify(fisher.merged(settings, state.memory))),
     )

@@ -1,7 +1,5 @@
 """`kl_summed`: `renyi_summed` at alpha = 1, where the divergence is KL."""
 
-import dataclasses
-
 from drsjax.methods import latent, renyi_summed
 from drsjax.methods.base import Context, Method
 
@@ -9,5 +7,5 @@ Settings = latent.LatentSettings
 
 
 def build(context: Context, settings: Settings) -> Method:
-    at_one = renyi_summed.Settings(**dataclasses.asdict(settings), alpha=1.0)
+    at_one = renyi_summed.Settings(**vars(settings), alpha=1.0)
     return renyi_summed.build(context, at_one)

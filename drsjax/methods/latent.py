@@ -19,7 +19,9 @@ _MAX_LOG_STD = 20.0  # keeps the variances and precisions finite in float32
 
 @dataclass(frozen=True)
 class LatentSettings(MethodSettings):
-    stability: float = setting(0.7, "lambda, the weight of g.", NON_NEGATIVE)
+    stability: float = setting(
+        0.7, "lambda, the weight of g.", NON_NEGATIVE, traced=True, search=10
+    )
     aggregate: str = setting(
         "product",
         "One Gaussian from many: their product's 1/N-th power, or moment matching.",

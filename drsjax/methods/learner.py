@@ -41,7 +41,13 @@ def shared(params: Params) -> Params:
     return {part: value for part, value in params.items() if part != "head"}
 
 
+def kept(state: PyTree) -> PyTree:
+    """What a method carries from task to task. Of any other kind of state, that is all of it."""
+    return (shared(state.params), state.heads, state.memory) if isinstance(state, State) else state
+
+
 def init(context: Context, optimizer: optax.GradientTransformation, key: Array) -> State:
+    """A new network, with zeros for all its heads."""
     params = {**context.model.init(key), "head": context.model.init_head()}
     heads = base.zeros_stack(params["head"], context.num_tasks)
     return State(params, heads, optimizer.init(params))
@@ -76,9 +82,11 @@ def descend(
 
 
 def keep_head(state: State, task: Task) -> State:
+    """Stores the current head as the task's own."""
     return state._replace(heads=base.put(state.heads, task.id, state.params["head"]))
 
 
 def predict(model: Model, state: State, task_id: Array | None, images: Array) -> Array:
+    """The logits of a finished task's head."""
     hidden = model.apply(state.params, images, None).hidden
     return head_logits(base.take(state.heads, task_id), hidden)

@@ -15,7 +15,7 @@ from drsjax.settings import POSITIVE, setting
 
 @dataclass(frozen=True)
 class Settings(latent.LatentSettings):
-    alpha: float = setting(2.0, "The order of the divergence.", POSITIVE)
+    alpha: float = setting(2.0, "The order of the divergence.", POSITIVE, traced=True)
 
 
 def build(context: Context, settings: Settings) -> Method:

@@ -13,6 +13,7 @@ from jax import Array
 from drsjax.models.layers import Conv, GroupNorm, dense_relu, flatten, pool_windows
 
 Dropout = Callable[[Array, float], Array]
+Encoder = Callable[[Array, Dropout, float], Array]
 
 
 def mlp(x: Array, drop: Dropout, rate: float) -> Array:
@@ -75,7 +76,7 @@ def resnet18(x: Array, drop: Dropout, rate: float) -> Array:
     return drop(x.mean(axis=(1, 2)), rate)
 
 
-ENCODERS: dict[str, Callable[[Array, Dropout, float], Array]] = {
+ENCODERS: dict[str, Encoder] = {
     "mlp": mlp,
     "paper_cnn": paper_cnn,
     "paper_resnet": paper_resnet,
@@ -84,6 +85,19 @@ ENCODERS: dict[str, Callable[[Array, Dropout, float], Array]] = {
     "alexnet": alexnet,
     "resnet18": resnet18,
 }
+BUILT_IN = tuple(ENCODERS)
 
 # The smallest side that an encoder's unpadded layers leave a pixel of.
 MIN_IMAGE_SIZE = {"alexnet": 20, "paper_resnet": 4}
+
+
+def register_encoder(name: str, encoder: Encoder) -> None:
+    """Adds your own encoder, which `model.encoder` then takes by `name`.
+
+    `encoder(images, drop, rate)` gives features. It is called inside a compact Linen module, so it
+    may make any layers or modules that keep only parameters. `drop(x, rate)` is dropout, active in
+    training, and `rate` is `model.dropout`.
+    """
+    if name in (*BUILT_IN, "auto"):
+        raise ValueError(f"the encoder name {name!r} is taken")
+    ENCODERS[name] = encoder

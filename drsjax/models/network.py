@@ -15,14 +15,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from drsjax.curvature import Probe
 from drsjax.errors import UserError
-from drsjax.models import windows
+from drsjax.models import probes
 from drsjax.models.encoders import ENCODERS, MIN_IMAGE_SIZE
-from drsjax.models.layers import Conv, dense_relu
+from drsjax.models.layers import dense_relu, flatten
 from drsjax.settings import ModelSettings
 
 Params = dict[str, Any]
-Layers = dict[tuple[str, ...], Array]
+
+SHARED_HEAD = "decoder.output"
 
 
 class Output(NamedTuple):
@@ -41,20 +43,19 @@ class Model(NamedTuple):
         init_head: `init_head()` gives a head of zeros. A random one would send large, meaningless
             gradients into the shared layers at the start of each task.
         apply: `apply(params, images, key)`. A key of None turns dropout off and sets z to its mean.
-        probe: `probe(params, images, offsets)` is `apply` without a key that adds `offsets[path]`
-            to the output of each linear layer. It also returns those layers' inputs, as patches
-            for a convolution, by the same paths. Offsets that are left out are zero.
+        probe: `apply` without a key, in the form that `curvature.batch_sums` takes.
         image_shape: (height, width, channels).
     """
 
     init: Callable[[Array], Params]
     init_head: Callable[[], Params]
     apply: Callable[[Params, Array, Array | None], Output]
-    probe: Callable[[Params, Array, Layers], tuple[Output, Layers]]
+    probe: Probe
     image_shape: tuple[int, ...]
 
 
 def head_logits(head: Params, hidden: Array) -> Array:
+    """The logits of a head, from the decoder's output."""
     return hidden @ head["kernel"] + head["bias"][None] if head else hidden
 
 
@@ -66,7 +67,7 @@ class _Encoder(nn.Module):
         def drop(x: Array, rate: float) -> Array:
             return nn.Dropout(rate, deterministic=not train)(x)
 
-        features = ENCODERS[self.settings.encoder](images, drop, self.settings.dropout)
+        features = flatten(ENCODERS[self.settings.encoder](images, drop, self.settings.dropout))
         mean = nn.Dense(self.settings.latent_size, name="mean")(features)
         log_std = nn.Dense(
             self.settings.latent_size,
@@ -118,7 +119,13 @@ def build(
     network = _Network(settings, head_size if shared_head else 0)
 
     def init(key: Array) -> Params:
-        return {"decoder": {}, **network.init(key, jnp.zeros((1, *image_shape)), False)["params"]}
+        variables = network.init(key, jnp.zeros((1, *image_shape)), False)
+        if others := variables.keys() - {"params"}:
+            raise UserError(
+                f"the encoder {settings.encoder} keeps {', '.join(others)}, which no prox can "
+                "protect; use GroupNorm or LayerNorm in place of BatchNorm"
+            )
+        return {"decoder": {}, **variables["params"]}
 
     def apply(params: Params, images: Array, key: Array | None) -> Output:
         rngs = None if key is None else {"params": key}  # Flax derives every stream from this one
@@ -132,21 +139,5 @@ def build(
         width = jax.eval_shape(lambda: apply(init(jax.random.key(0)), images, None)).hidden.shape[1]
         return {"kernel": jnp.zeros((width, head_size)), "bias": jnp.zeros(head_size)}
 
-    def probe(params: Params, images: Array, offsets: Layers) -> tuple[Output, Layers]:
-        inputs: Layers = {}
-
-        def tap(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-            layer, output = context.module, call(*args, **kwargs)
-            if context.method_name != "__call__" or not isinstance(layer, Conv | nn.Dense):
-                return output
-            inputs[layer.path] = args[0]
-            if isinstance(layer, Conv):
-                inputs[layer.path] = windows.patches(
-                    args[0], layer.size, layer.stride, layer.padding
-                )
-            return output + offsets.get(layer.path, 0)
-
-        with nn.intercept_methods(tap):
-            return apply(params, images, None), inputs
-
+    probe = probes.build(lambda params, images: apply(params, images, None))
     return Model(init, init_head, apply, probe, image_shape)

@@ -207,7 +207,7 @@ def test_the_cache_keeps_groups_validation_notes_and_floats(tmp_path, rng):
     expected = formats.parse("custom", folder)
     assert (expected.x_train.dtype, expected.num_validation, len(expected.notes)) == ("f4", 4, 1)
     for _ in range(2):
-        np.testing.assert_equal(load("custom", folder), expected)
+        np.testing.assert_equal(load("custom", folder), expected._replace(from_files=True))
 
 
 @pytest.mark.parametrize("hashed_bytes", [0, 2**31])

@@ -122,7 +122,7 @@ def test_large_arrays_shrink_as_large_files_do(tmp_path, rng):
     x, y = rng.integers(0, 256, (6, 70, 90, 3), np.uint8), np.arange(6) // 3
     folder = write(tmp_path / "photos", {f"{y[i]}/{i}.png": encoded(x[i]) for i in range(6)})
     from_arrays = data.load(DataSettings("custom"), {"x": x, "y": y})
-    np.testing.assert_equal(formats.load("custom", folder), from_arrays)
+    np.testing.assert_equal(formats.load("custom", folder), from_arrays._replace(from_files=True))
     assert from_arrays.x_train.shape == (4, 64, 64, 3)
 
 

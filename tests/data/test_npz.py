@@ -123,7 +123,8 @@ def test_the_shipped_sample():
 def test_own_greyscale_reads_alike_however_it_is_stored(change):
     grey = {k: v[..., :1] if k[0] == "x" else v for k, v in toy.arrays((3, 3), side=6).items()}
     changed = {name: change(v) if name[0] == "x" else v for name, v in grey.items()}
-    np.testing.assert_equal(data.load(DataSettings("custom"), changed), data.from_arrays(**grey))
+    found = data.load(DataSettings("custom"), changed)
+    np.testing.assert_equal(found._replace(encoding=(0, 255)), data.from_arrays(**grey))
 
 
 @pytest.mark.parametrize("kind", [bool, np.uint8, np.int64, np.float32])

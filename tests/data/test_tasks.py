@@ -163,7 +163,7 @@ TASK_IDS = {"task_train": IMAGES["y_train"] // 2, "task_test": IMAGES["y_test"] 
     ("changes", "settings", "cause"),
     [
         ({"y_test": IMAGES["y_test"] // 2}, {}, "class 2 has no test examples"),
-        ({}, {"tasks": "given"}, "needs task ids"),
+        ({}, {"tasks": "given", "num_tasks": 2}, "the data gives 1 tasks"),
         ({}, {"tasks": "people"}, "needs LEAF's writers"),
         ({}, {"tasks": "shards", "num_tasks": 13}, "task 13 has no train examples"),
         (

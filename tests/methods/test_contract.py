@@ -12,7 +12,6 @@ from drsjax.methods import METHODS, learner
 
 
 def traced_once(method):
-    chex.clear_trace_counter()
     once, once_a_split = chex.assert_max_traces(n=1), chex.assert_max_traces(n=2)
     return method._replace(
         begin_task=once(lambda *args: method.begin_task(*args)),
@@ -24,6 +23,7 @@ def traced_once(method):
 
 @functools.cache
 def trained(name, **settings):
+    chex.clear_trace_counter()
     return toy.run(toy.driver(name, wrap=traced_once, **settings))
 
 

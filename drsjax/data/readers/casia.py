@@ -37,7 +37,7 @@ def records(file: File) -> Iterator[tuple[str, np.ndarray]]:
         start += size
 
 
-def _centred(bitmap: np.ndarray, side: int) -> np.ndarray:
+def centred(bitmap: np.ndarray, side: int) -> np.ndarray:
     """Scales the longer side to `side`, and pads the other with white."""
     height, width = (max(round(side * n / max(bitmap.shape)), 1) for n in bitmap.shape[:2])
     top, left = (side - height) // 2, (side - width) // 2
@@ -54,7 +54,7 @@ def parse(found: Listing, side: int) -> Dataset:
     for name in tqdm(sorted(writers), "Decoding writers", leave=False, delay=1, mininterval=1):
         if own := list(records(writers[name])):
             check_size(num_bytes := num_bytes + len(own) * side**2)
-            x = np.stack([_centred(bitmap, side) for _, bitmap in own])
+            x = np.stack([centred(bitmap, side) for _, bitmap in own])
             is_test = "test" in map(split_named, writers[name].name.parts)
             parts.setdefault(is_test, []).append(Split(x, [character for character, _ in own]))
     if not parts:

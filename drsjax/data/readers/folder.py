@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drsjax.data import files, images
+from drsjax.data import files, images, pixels
 from drsjax.data.dataset import Dataset
 from drsjax.data.files import File, Listing
-from drsjax.data.splits import Split, assemble, divided, natural_key, split_named
+from drsjax.data.splits import Convert, Split, assemble, divided, natural_key, split_named
 from drsjax.errors import UserError
 
 _LAYOUTS = "CLASS/*, train|val|test/CLASS/*, or one such folder for each task"
@@ -68,7 +68,7 @@ def _check_none_is_empty(found: Listing, photos: Sequence[File], depth: int, kin
             raise UserError(f"{folder} is an empty {kind}: it has no images")
 
 
-def parse(found: Listing, side: int) -> Dataset:
+def parse(found: Listing, side: int, convert: Convert = pixels.on_one_scale) -> Dataset:
     photos = [file for file in found.files if file.name.suffix.lower() in images.SUFFIXES]
     if not photos:
         raise UserError(f"has no image files; expected {_LAYOUTS}, or an .npz")
@@ -91,4 +91,4 @@ def parse(found: Listing, side: int) -> Dataset:
     x, labels, tasks = images.read(photos, side), column(levels.label), column(levels.task)
     in_split = np.array([split_named(name) for name in column(levels.split)])
     whole = Split(x, labels, None if levels.task is None else tasks)
-    return assemble(divided(whole, in_split), notes=notes)
+    return assemble(divided(whole, in_split), notes=notes, convert=convert)

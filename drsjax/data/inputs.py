@@ -1,0 +1,126 @@
+"""Brings later examples into the form that a model was trained on."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from drsjax.data import files, images, npz, pixels
+from drsjax.data.dataset import Dataset
+from drsjax.data.readers import casia, folder
+from drsjax.errors import UserError, naming
+
+
+class Inputs(NamedTuple):
+    """The form of a dataset's examples.
+
+    Attributes:
+        shape: (height, width, channels).
+        encoding, from_files: The dataset's.
+        padded: Whether an image keeps its proportions, on white, as CASIA's do.
+    """
+
+    shape: tuple[int, ...]
+    encoding: pixels.Encoding | None
+    from_files: bool
+    padded: bool
+
+    @property
+    def side(self) -> int:
+        """What a reader may resize to at once, or 0."""
+        return self.shape[0] if self.shape[0] == self.shape[1] > 1 else 0
+
+
+def of(dataset: Dataset, name: str) -> Inputs:
+    padded = name == "casia" and dataset.from_files
+    return Inputs(dataset.x_train.shape[1:], dataset.encoding, dataset.from_files, padded)
+
+
+def _numbers(like: Inputs, x: np.ndarray, name: str, from_files: bool) -> np.ndarray:
+    same_source = from_files == like.from_files
+    if like.encoding:
+        return pixels.as_encoded(x, name, like.encoding if same_source else (0, 255))
+    if not same_source:
+        kind = "image files" if like.from_files else "arrays"
+        raise UserError(f"the model was trained on {kind} that are not 8-bit pixels; give {kind}")
+    pixels.bounds_of(x, name)
+    return x.astype(np.float32)
+
+
+def _grey(image: np.ndarray) -> np.ndarray:
+    if image.dtype != np.uint8:
+        return image.mean(axis=-1, keepdims=True)
+    return np.asarray(Image.fromarray(image).convert("L"))[..., None]
+
+
+def _channels(x: np.ndarray, wanted: int, name: str) -> np.ndarray:
+    given = x.shape[-1]
+    if given in (2, 4) and wanted in (1, 3) and (x[..., -1] == x[0, 0, 0, -1]).all():
+        x = x[..., :-1]
+    if (x.shape[-1], wanted) == (1, 3):
+        return x.repeat(3, axis=-1)
+    if (x.shape[-1], wanted) == (3, 1):
+        return x[..., :1] if (x == x[..., :1]).all() else np.stack([_grey(image) for image in x])
+    if x.shape[-1] != wanted:
+        raise UserError(f"{name} has {given} channels, but the model takes {wanted}")
+    return x
+
+
+def conform(like: Inputs, x: np.ndarray, name: str, from_files: bool) -> np.ndarray:
+    """`x`, shaped (count, height, width, channels), with the type, size and colours of `like`."""
+    height, width, channels = like.shape
+    takes_vectors = (height, width) == (1, 1)
+    if takes_vectors and x.shape[1:] != like.shape:
+        raise UserError(f"{name} does not hold vectors of {channels} features, as the model needs")
+    if x.shape[1:3] == (1, 1) and not (takes_vectors or from_files):
+        raise UserError(f"{name} holds feature vectors, but the model takes images")
+    x = _numbers(like, x, name, from_files)
+    if like.padded:
+        return np.stack([casia.centred(image, height) for image in _channels(x, 1, name)])
+    if x.shape[1:3] != (height, width):
+        x = np.stack([images.resized(image, height, width) for image in x])
+    return np.ascontiguousarray(_channels(x, channels, name))
+
+
+def from_array(like: Inputs, values: Any, layout: str) -> np.ndarray:
+    x = npz.as_array(values, "the input")
+    if x.ndim == 3 and min(x.shape[::2]) <= 4 and x.shape[1:] != like.shape[:2]:
+        raise UserError(f"the input has shape {x.shape}, like one image; add a first axis to it")
+    if not x.size:
+        raise UserError("the input holds no examples")
+    return conform(like, pixels.channels_last(x, "the input", layout), "the input", False)
+
+
+def from_file(like: Inputs, path: Path) -> np.ndarray:
+    """One image, as a batch."""
+    if not path.is_file():
+        raise UserError(f"{path} is not a file")
+    image = images.decode(path.read_bytes(), path)
+    if like.side and not like.padded:  # before any rounding, as in training
+        image = images.fitted(image, like.side)
+    return conform(like, image[None], str(path), True)
+
+
+def load(like: Inputs, source: Path | Mapping[str, Any], layout: str) -> Dataset:
+    """A labelled dataset in the form `like`, from arrays, an .npz, or a folder or archive."""
+    from_files = isinstance(source, Path) and source.suffix.lower() != ".npz"
+    notes = []
+
+    def convert(splits: Mapping[str, np.ndarray]) -> tuple[list[np.ndarray], Any]:
+        found = [conform(like, x, name, from_files) for name, x in splits.items()]
+        if like.shape[2] == 1 and pixels.without_idle_channels(*splits.values())[0].shape[3] > 1:
+            notes.append("The model takes grey images, so these lose their colour.")
+        return found, like.encoding
+
+    if isinstance(source, Path) and not source.exists():
+        raise UserError(f"{source} does not exist")
+    with naming(source if isinstance(source, Path) else "arrays"):
+        if isinstance(source, Path) and from_files:
+            with files.listing(files.on_disk(source, folder.wanted), folder.wanted) as listing:
+                dataset = folder.parse(listing, like.side, convert)
+        else:
+            arrays = npz.load(source) if isinstance(source, Path) else source
+            dataset = npz.from_arrays(layout, convert, **arrays)
+    return dataset._replace(notes=(*dataset.notes, *notes), from_files=like.from_files)

@@ -1,0 +1,116 @@
+"""`drs_kfac`'s stability term for a Flax Linen model of your own.
+
+`nn.Dense` and `nn.Conv` layers get Kronecker factors. All other parameters get a diagonal Fisher,
+as do grouped or masked convolutions, and layers that are called twice or inside a transformation.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from jax.typing import ArrayLike
+
+from drsjax import curvature, splitting
+from drsjax.curvature import Fisher, Memory, PyTree
+from drsjax.models import probes
+
+
+def categorical_score(logits: Array, key: Array, temperature: float = 8.0) -> Array:
+    """The log-probability of labels drawn from softmax(logits / temperature), on the last axis.
+
+    A high temperature keeps the Fisher from vanishing on a task that is fitted almost perfectly.
+    """
+    logits = logits / temperature
+    labels = jax.random.categorical(key, logits)[..., None]
+    return jnp.take_along_axis(jax.nn.log_softmax(logits), labels, axis=-1).sum()
+
+
+def fisher(
+    apply: Callable[[PyTree, Array], Any],
+    params: PyTree,
+    inputs: ArrayLike,
+    key: Array,
+    *,
+    score: Callable[[Any, Array], Array] = categorical_score,
+    positions: int = 4,
+    batch_size: int = 64,
+) -> Fisher:
+    """The Fisher on `inputs`: matrices (A, G) in `.layers`, and diagonals in `.others`, by name.
+
+    Args:
+        apply: `apply(params, inputs)` calls the model, without dropout or batch statistics that
+            change. It gives logits, or whatever `score` takes.
+        params: The pytree that you train.
+        inputs: An array of examples. No labels are needed, and a thousand examples are enough.
+        key: For the drawn labels and positions.
+        score: `score(output, key)`, for a batch of one: a random scalar whose gradient has the
+            Fisher as its second moment. For squared error it is `vdot(output, normal noise)`.
+        positions: The random patches of an example in a convolution's A; 0 takes all.
+        batch_size: How many examples' gradients are held at once.
+    """
+    examples = np.asarray(inputs)
+    if not len(examples):
+        raise ValueError("a Fisher needs at least one example")
+    probe, size = probes.build(apply), min(batch_size, len(examples))
+    sums = jax.jit(functools.partial(curvature.batch_sums, probe, score, positions=positions))
+
+    def term(start: int) -> Fisher:
+        places = start + np.arange(size)
+        weights = (places < len(examples)) / len(examples)
+        batch = examples.take(places, axis=0, mode="wrap")
+        return sums(params, batch, weights, jax.random.fold_in(key, start))
+
+    return functools.reduce(optax.tree.add, map(term, range(0, len(examples), size)))
+
+
+def _widened(own: Fisher, other: Fisher, params: PyTree) -> Fisher:
+    """`own`, with zeros for the layers and parameters that only `other` has."""
+    layers = optax.tree.zeros_like(other.layers) | own.layers
+    others = curvature.split(params, layers)[1]
+    return Fisher(layers, {k: own.others.get(k, jnp.zeros_like(v)) for k, v in others.items()})
+
+
+def remember(
+    memory: Memory | None,
+    apply: Callable[[PyTree, Array], Any],
+    params: PyTree,
+    inputs: ArrayLike,
+    key: Array,
+    *,
+    rank: int | None = 64,
+    damping: float = 0.1,
+    **options: Any,
+) -> Memory:
+    """Adds a finished task to `memory`, which is None before the first.
+
+    The result is a pytree of arrays that holds no example and does not grow with the tasks. Each
+    task may call other layers, such as its own head, and may add parameters.
+
+    Args:
+        memory: What the last call gave.
+        apply, params, inputs, key, options: As for `fisher`.
+        rank: The eigenvectors kept of each factor; None keeps all.
+        damping: Added to each G, as a share of its mean eigenvalue.
+    """
+    task = fisher(apply, params, inputs, key, **options)
+    before = _widened(memory.total if memory else Fisher({}, {}), task, params)
+    total = curvature.add_task(before, _widened(task, before, params))
+    merged = jax.jit(curvature.merge, static_argnums=1)(total, rank, damping)
+    return Memory(jax.tree.map(jnp.array, params), total, merged)
+
+
+def prox(memory: Memory | None, weight: ArrayLike = 60.0) -> splitting.Prox:
+    """The prox of g = weight dᵀ F d / 2, where d is the change since the last `remember`.
+
+    `weight` is `drs_kfac`'s stability times its alpha. Without a memory, g is 0.
+    """
+    if memory is None:
+        return lambda v, step_size: v
+    return functools.partial(
+        curvature.fisher_prox, fisher=memory.merged, weight=weight, center=memory.anchor
+    )

@@ -1,0 +1,123 @@
+"""Douglas-Rachford splitting as an Optax optimiser, for a training loop of your own."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.typing import ArrayLike
+
+from drsjax import splitting
+
+PyTree = Any
+
+
+class DouglasRachfordState(NamedTuple):
+    """The number of updates so far, the prox parameter, u, and the inner optimiser's state."""
+
+    updates: Array
+    step_size: Array
+    u: PyTree
+    inner: optax.OptState
+
+
+def _like(tree: PyTree, other: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf, model: leaf.astype(model.dtype), tree, other)
+
+
+def _with_pull(extra: Mapping[str, Any], u: PyTree, params: PyTree, step_size: Array) -> Any:
+    """A line search's `value` and `value_fn`, with the proximal term added."""
+
+    def pull(x: PyTree) -> Array:
+        return optax.tree.norm(optax.tree.sub(x, u), squared=True) / (2 * step_size)
+
+    found = dict(extra)
+    if "value" in extra:
+        found["value"] = extra["value"] + pull(params)
+    if value_fn := extra.get("value_fn"):
+        found["value_fn"] = functools.wraps(value_fn)(lambda x, **k: value_fn(x, **k) + pull(x))
+    return found
+
+
+def douglas_rachford(
+    inner: optax.GradientTransformation,
+    prox: Callable[..., PyTree],
+    *,
+    step_size: ArrayLike = 1.0,
+    relaxation: ArrayLike = 1.0,
+    inner_steps: int = 10,
+) -> optax.GradientTransformationExtraArgs:
+    """Minimises f + g, given the gradients of f and the prox of g. The parameters are x.
+
+        each update:    x takes a step of `inner` on f(x) + |x - u|^2 / (2 step_size)
+        every K:        u = u + relaxation (prox(2x - u, step_size) - x)
+
+    u starts at the parameters, so call `init` again when g changes, as at a new task. `update`
+    needs `params`. It passes its `prox_args` to `prox` by keyword, and all other extra arguments
+    to `inner`. In `optax.chain`, what comes before it acts on the gradients of f alone.
+
+    Args:
+        inner: Any optimiser.
+        prox: `prox(v, step_size)`, on a pytree like the parameters.
+        step_size: The prox parameter, gamma.
+        relaxation: The share of y - x added to u.
+        inner_steps: K, the updates between two calls of `prox`.
+
+    Example:
+        >>> from drsjax import prox
+        >>> optimizer = douglas_rachford(optax.sgd(0.3), prox.l1, inner_steps=2)
+        >>> x = jnp.zeros(2)
+        >>> state, update = optimizer.init(x), jax.jit(optimizer.update)
+        >>> for _ in range(100):
+        ...     updates, state = update(x - jnp.array([3.0, 0.5]), state, x)
+        ...     x = optax.apply_updates(x, updates)
+        >>> solution(state, x, prox.l1).round(4).tolist()
+        [2.0, 0.0]
+    """
+    if inner_steps < 1:
+        raise ValueError(f"inner_steps must be at least 1, not {inner_steps}")
+    inner_update = optax.with_extra_args_support(inner).update
+
+    def init(params: PyTree) -> DouglasRachfordState:
+        u = jax.tree.map(jnp.array, params)  # a copy, so that both can be donated
+        count, gamma = jnp.zeros((), jnp.int32), jnp.array(step_size, float)
+        return DouglasRachfordState(count, gamma, u, inner.init(params))
+
+    def update(grads: PyTree, state: Any, params: PyTree = None, **extra: Any) -> tuple[Any, Any]:
+        if params is None:
+            raise ValueError("douglas_rachford needs params: call update(grads, state, params)")
+        prox_g = functools.partial(prox, **extra.pop("prox_args", {}))
+
+        def advanced(u: PyTree) -> PyTree:
+            new = splitting.advance(params, u, prox_g, step_size=step_size, relaxation=relaxation)
+            return _like(new.u, u)
+
+        def pulled(grads: PyTree) -> PyTree:
+            pull = optax.tree.sub(params, u)
+            return _like(optax.tree.add_scale(grads, 1 / jnp.asarray(step_size), pull), grads)
+
+        # u moves before the next update, since a chain may still change the last one.
+        due = (state.updates > 0) & (state.updates % inner_steps == 0)
+        u = jax.lax.cond(due, advanced, lambda u: u, state.u)
+        extra = _with_pull(extra, u, params, state.step_size)
+        if "grad" in extra:
+            extra["grad"] = pulled(extra["grad"])
+        updates, inner_state = inner_update(pulled(grads), state.inner, params, **extra)
+        return updates, state._replace(updates=state.updates + 1, u=u, inner=inner_state)
+
+    return optax.GradientTransformationExtraArgs(init, update)
+
+
+def solution(state: optax.OptState, params: PyTree, prox: splitting.Prox) -> PyTree:
+    """y = prox(2x - u), the point to stop at. It equals x at convergence, and always obeys g.
+
+    `state` is that of `douglas_rachford`, or of a chain that holds it.
+    """
+    own = optax.tree.get(state, DouglasRachfordState.__name__)
+    if own is None:
+        raise ValueError("this is not the state of douglas_rachford")
+    y = splitting.advance(params, own.u, prox, step_size=own.step_size, relaxation=1.0).y
+    return _like(y, own.u)

@@ -1,0 +1,172 @@
+"""Classifies new examples with one seed of a finished run."""
+
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from scipy.special import softmax
+
+from drsjax import batch, results, stored, trained
+from drsjax.data import files, images, inputs
+from drsjax.errors import UserError
+
+_BATCH_SIZE, _FILES_AT_ONCE = 128, 1024
+
+
+class Prediction(NamedTuple):
+    """A classifier's answer for some examples.
+
+    Attributes:
+        labels: Each example's likeliest class, by name.
+        probabilities: Shaped (example, class). Each row adds up to 1.
+        class_names: The name of each column.
+    """
+
+    labels: list[str]
+    probabilities: np.ndarray
+    class_names: list[str]
+
+
+class Answer(NamedTuple):
+    """One class for one file. `task` is the task that the model was told, or ""."""
+
+    file: str
+    task: str
+    label: str
+    probability: float
+
+
+def image_files(paths: Sequence[Path]) -> Iterator[Path]:
+    """The paths, with each folder replaced by all the images below it."""
+    for path in paths:
+        if not path.is_dir():
+            yield path
+            continue
+        inside = files.on_disk(path, lambda name: name.suffix.lower() in images.SUFFIXES).values()
+        if not (found := [file for file in inside if not file.is_dir()]):
+            raise UserError(f"{path} has no image files")
+        yield from found
+
+
+class Classifier:
+    """One trained learner, with its training's preprocessing. `api.load` makes it.
+
+    Attributes:
+        method, seed: Whose weights it has.
+        tasks: The names of its tasks, in the order that it learned them.
+        needs_task: Whether `predict` must be told the task.
+        state: The method's state, as NumPy arrays. That of a built-in one has `params` and `heads`.
+    """
+
+    def __init__(self, learner: trained.Trained) -> None:
+        self._learner, self._stream = learner, learner.streams[0]
+        (self.method,), self.seed = learner.experiment.methods, self._stream.seed
+        self.tasks = list(self._stream.names)
+        self.needs_task = self._stream.scenario == "task" and len(self.tasks) > 1
+        self.state = jax.tree.map(lambda leaf: leaf[0], learner.state)
+        self._on_device = jax.device_put(self.state)
+
+        def logits(state: Any, task_id: Any, x: Any) -> Any:
+            return learner.method.predict(state, task_id, batch.scale(x, self._stream.scaling))
+
+        self._logits = jax.jit(logits)
+
+    def position(self, task: str | int | None) -> int | None:
+        """The place in `tasks` of a name, or of a number from 1. It is None for any task."""
+        listed = ", ".join(self.tasks)
+        if task is None:
+            if self.needs_task:
+                raise UserError(f"the run is task-incremental, so name the task: one of {listed}")
+            return 0 if self._stream.scenario == "task" else None
+        if str(task) in self.tasks:
+            return self.tasks.index(str(task))
+        if str(task).isdecimal() and 1 <= int(task) <= len(self.tasks):
+            return int(task) - 1
+        raise UserError(f"no task is called {task}; there are {listed}")
+
+    def _columns(self, task: int | None) -> dict[str, list[int]]:
+        """Each answer's outputs. One output may stand for several classes, and the reverse."""
+        own = self._stream
+        named: dict[int, dict[int, str]] = {}
+        for position in range(len(self.tasks)) if task is None else [task]:
+            for label, output in zip(own.classes[position], own.outputs[position], strict=True):
+                named.setdefault(int(output), {})[int(label)] = self._learner.class_names[label]
+        columns: dict[str, list[int]] = {}
+        for output, names in sorted(named.items()):
+            columns.setdefault(" / ".join(names.values()), []).append(output)
+        return columns
+
+    def prepare(self, examples: Any) -> np.ndarray:
+        """The examples in the size, colours and number type of the training data."""
+        like = self._learner.inputs
+        if isinstance(examples, str | os.PathLike):
+            examples = [examples]
+        listed = examples if isinstance(examples, list | tuple) else ()
+        if listed and all(isinstance(example, str | os.PathLike) for example in listed):
+            paths = image_files([Path(example).expanduser() for example in listed])
+            return np.concatenate([inputs.from_file(like, path) for path in paths])
+        return inputs.from_array(like, examples, self._learner.experiment.data.layout)
+
+    def classify(self, x: np.ndarray, task: str | int | None = None) -> Prediction:
+        """`predict`, for what `prepare` gave."""
+        position, size = self.position(task), min(_BATCH_SIZE, len(x))
+        task_id = position if self._stream.scenario == "task" else None
+        places = (start + np.arange(size) for start in range(0, len(x), size))
+        batches = (x.take(own, axis=0, mode="wrap") for own in places)
+        logits = np.concatenate([self._logits(self._on_device, task_id, b) for b in batches])
+        columns = self._columns(position)
+        allowed = np.isin(range(logits.shape[1]), np.concatenate(list(columns.values())))
+        shares = softmax(np.where(allowed[None], logits[: len(x)].astype(float), -np.inf), axis=1)
+        probabilities = np.stack([shares[:, own].sum(axis=1) for own in columns.values()], axis=1)
+        names = list(columns)
+        return Prediction([names[i] for i in probabilities.argmax(axis=1)], probabilities, names)
+
+    def predict(self, examples: Any, task: str | int | None = None) -> Prediction:
+        """Classifies image files, folders of them, or an array of examples as `api.run` takes it.
+
+        Args:
+            examples: A path, a list of paths, or an array whose first axis is the example.
+            task: Its name, or its number from 1. Only that task's classes then compete.
+        """
+        self.position(task)
+        return self.classify(self.prepare(examples), task)
+
+
+def load(path: Path, method: str | None, seed: int | None) -> Classifier:
+    variants = stored.by_method(path, [method] if method else [])
+    if len(variants) > 1:
+        raise UserError(f"{path} holds {', '.join(variants)}; choose one, as --method")
+    (variant,) = variants.values()
+    seeds, sound = variant.results["seeds"], results.sound(variant.results)
+    if seed is not None and seed not in seeds:
+        raise UserError(f"{path} has no seed {seed}, only {', '.join(map(str, seeds))}")
+    place = int(sound.argmax()) if seed is None else seeds.index(seed)
+    if not sound[place]:
+        raise UserError(f"seed {seeds[place]} of {variant.method} diverged, so it has no model")
+    return Classifier(trained.load(variant, [place]))
+
+
+def answers(
+    model: Classifier, paths: Sequence[Path], task: str | int | None, top: int
+) -> list[Answer]:
+    if top < 1:
+        raise UserError(f"top must be at least 1, not {top}")
+    told: list[Any] = model.tasks if model.needs_task and task is None else [task]
+    names = ["" if (at := model.position(own)) is None else model.tasks[at] for own in told]
+    found, rows = list(image_files(paths)), []
+    for start in range(0, len(found), _FILES_AT_ONCE):
+        x = model.prepare(some := found[start : start + _FILES_AT_ONCE])
+        predictions = [model.classify(x, own) for own in told]
+        for (i, file), (name, own) in itertools.product(
+            enumerate(some), zip(names, predictions, strict=True)
+        ):
+            best = np.argsort(-own.probabilities[i], kind="stable")[:top]
+            rows += [
+                Answer(str(file), name, own.class_names[c], float(own.probabilities[i, c]))
+                for c in best
+            ]
+    return rows

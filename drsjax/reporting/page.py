@@ -1,0 +1,123 @@
+"""Writes the report: one self-contained page, and its tables and figures as files."""
+
+import base64
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from drsjax import stored, workdir
+from drsjax.errors import UserError, printable
+from drsjax.reporting import comparisons, contents, drawing, gallery, tables
+from drsjax.reporting.comparisons import Comparison
+from drsjax.settings import assignments
+
+_MANIFEST = "report.json"
+
+
+def _title(comparison: Comparison, differing: Sequence[str]) -> str:
+    """Its data and scenario, then whatever else tells it from the other comparisons."""
+    rest = comparison.protocol | {"data.sha256": comparison.protocol["data.sha256"][:8]}
+    name, count, scenario = (rest.pop(f"data.{key}") for key in ("name", "num_tasks", "scenario"))
+    others = assignments("", {key: value for key, value in rest.items() if key in differing})
+    return ", ".join([name, f"{count} tasks", f"{scenario}-incremental", *others])
+
+
+def _notes(comparison: Comparison) -> list[str]:
+    notes, run = [], next(iter(comparison.runs().values()))
+    if run["data"]["official_size"] is False:
+        notes.append("This copy of the data is not the official set.")
+    if "extends" in run["data"]:
+        notes.append("Tasks were added without the earlier ones' data, so ACC and BWT are unknown.")
+    for label, variant in comparison.variants.items():
+        for failure in variant.results["failed"]:
+            notes.append(f"{label}: seed {failure['seed']} diverged, and is left out.")
+        for path in dict.fromkeys(source.path for source in variant.repeats):
+            notes.append(f"{label}: {path} repeats a seed, which counts once.")
+    if len({tuple(run["seeds"]) for run in comparison.runs().values()}) > 1:
+        notes.append("The rows do not all have the same seeds. Go by the paired differences.")
+    records = contents.tuning_records(comparison)
+    budgets = {(len(record["trials"]), len(record["seeds"])) for record in records.values()}
+    if len(budgets) > 1 or 0 < len(records) < len(comparison.best):
+        notes.append("The methods were not all tuned with the same budget.")
+    return notes
+
+
+def _gaps(paths: Sequence[Path]) -> list[str]:
+    """What the workdirs were meant to hold, and lack."""
+    found = [f"{folder} has not finished, and is left out." for folder in stored.unfinished(paths)]
+    for record in (file for path in paths if path.is_dir() for file in path.rglob("sweep.json")):
+        errors = workdir.read_json(record, "errors")["errors"]
+        found += [f"{cell} failed: {message}" for cell, message in errors.items()]
+    return list(dict.fromkeys(found))
+
+
+def _section(comparison: Comparison, title: str, prefix: str, files: dict[str, bytes]) -> Any:
+    """What the template needs. It adds the comparison's own files to `files`."""
+    own_tables, pictures = contents.build(comparison), gallery.build(comparison)
+    for table in own_tables:
+        for suffix, write in tables.FORMATS.items():
+            files[f"{prefix}{table.name}.{suffix}"] = write(table).encode()
+    for picture in pictures:
+        for suffix in ("png", "pdf"):
+            files[f"{prefix}{picture.name}.{suffix}"] = drawing.render(picture.figure, suffix)
+    run = next(iter(comparison.runs().values()))
+    return {
+        "title": title,
+        "data": run["data"],
+        "chance": run["chance"],
+        "protocol": " ".join(assignments("", comparison.protocol)),
+        "notes": _notes(comparison),
+        "tables": own_tables,
+        "pictures": [
+            (p, base64.b64encode(files[f"{prefix}{p.name}.png"]).decode()) for p in pictures
+        ],
+        "prefix": prefix,
+    }
+
+
+def _html(**values: Any) -> bytes:
+    source = resources.files("drsjax.reporting").joinpath("page.html").read_text("utf-8")
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters["shown"] = tables.shown
+    return environment.from_string(source).render(format=workdir.FORMAT, **values).encode()
+
+
+def _save(files: dict[str, bytes], out: Path) -> None:
+    """Replaces an earlier report, and no other file."""
+    manifest = out / _MANIFEST
+    earlier = workdir.read_json(manifest, "files")["files"] if manifest.exists() else []
+    for name in files:
+        if (out / name).exists() and name not in earlier:
+            raise UserError(f"{out / name} is not part of a report. Use another --out")
+    out.mkdir(parents=True, exist_ok=True)
+    workdir.write_json(manifest, {"files": sorted({*earlier, *files})})
+    for name, content in files.items():
+        workdir.write_bytes(out / name, content)
+    for path in out.iterdir():
+        if path.name in earlier and path.name not in files:
+            path.unlink()
+    workdir.write_json(manifest, {"files": sorted(files)})
+
+
+def write(paths: Sequence[Path], out: Path) -> Path:
+    found = comparisons.build(stored.find(paths))
+    files: dict[str, bytes] = {}
+    differing = comparisons.varying([comparison.protocol for comparison in found])
+    sections = [
+        _section(own, _title(own, differing), f"{number}_" * (len(found) > 1), files)
+        for number, own in enumerate(found, 1)
+    ]
+    gaps = _gaps(paths)
+    if differing:
+        gaps.insert(0, f"Runs that differ in {', '.join(differing)} are kept in separate sections.")
+    files["index.html"] = _html(sections=sections, gaps=gaps)
+    _save(files, out)
+    for section in sections:
+        print(f"{printable(section['title'])}\n{tables.plain(section['tables'][0])}\n")
+    for note in [*gaps, *(note for section in sections for note in section["notes"])]:
+        print(f"Note: {printable(note)}")
+    print(f"Report: {out / 'index.html'}", flush=True)
+    return out / "index.html"

@@ -1,0 +1,1 @@
+"""Many runs from one command. A cell is one method, with one choice of settings, on one seed."""

@@ -1,0 +1,128 @@
+"""Adding a task gives the weights of a run that had it from the start."""
+
+import shutil
+
+import numpy as np
+import pytest
+import toy
+from PIL import Image
+
+from drsjax import api, cli
+from drsjax.errors import UserError
+
+SETTINGS = toy.settings(data__num_tasks="auto", train__crop=1, model__dropout=0.1)
+
+
+def arrays(counts, sizes, tasks):
+    """Some of the tasks, unsplit. Later classes are brighter, and sort before the earlier."""
+    whole = toy.arrays(counts)
+    x, y = whole["x_train"] // 2 + 15 * whole["y_train"][:, None, None, None], whole["y_train"]
+    task = np.repeat(np.arange(len(sizes)), sizes)[y]
+    own = np.isin(task, tasks)
+    return {"x": x[own].astype(np.uint8), "y": 20 - y[own], "task": task[own]}
+
+
+def write_task(root, task):
+    for number, (image, label) in enumerate(zip(task["x"], task["y"], strict=True)):
+        (root / f"c{label}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(root / f"c{label}" / f"{number}.png")
+
+
+def test_from_folders_with_the_old_files_gone(tmp_path, interrupt_save, capsys):
+    """The last task is larger, which must change neither "auto" epochs nor the input scaling."""
+    for number, name in enumerate("abc"):
+        write_task(tmp_path / "data" / name, arrays((150,) * 4 + (260,) * 2, (2, 2, 2), [number]))
+    settings = SETTINGS | {"data.path": tmp_path / "data", "train.epochs": "auto"}
+    settings |= {"train.batch_size": 4, "seeds": 1}
+    whole = api.run("custom", settings, workdir=tmp_path / "whole")["drs_kfac"]
+    shutil.move(tmp_path / "data" / "c", tmp_path / "c")
+    api.run("custom", settings, workdir=tmp_path / "old")
+    for gone in ("data", "tfds"):
+        shutil.rmtree(tmp_path / gone)
+    before = toy.snapshot(tmp_path / "old")
+
+    command = ["extend", str(tmp_path / "old"), str(tmp_path / "c"), f"--workdir={tmp_path}/new"]
+    interrupt_save(3)
+    assert cli.main([*command, "--config.run.checkpoint_seconds=0"]) == 130
+    assert cli.main(command) == cli.main(command) == 0
+    assert "Resuming drs_kfac in task 3 of 3" in capsys.readouterr().out
+    assert toy.snapshot(tmp_path / "old") == before
+    new, expected = (tmp_path / name / "drs_kfac" for name in ("new", "whole"))
+    np.testing.assert_equal(toy.checkpoint(new), toy.checkpoint(expected))
+    assert (new / "steps.csv").read_bytes() == (expected / "steps.csv").read_bytes()
+
+    found = api.extend(tmp_path / "old", tmp_path / "c", workdir=tmp_path / "new")["drs_kfac"]
+    for key in ("task_names", "task_sizes", "gradient_evaluations", "bytes_kept"):
+        assert found[key] == whole[key]
+    assert found["accuracy"][0] == [
+        *whole["accuracy"][0][:2],
+        [None, None, whole["accuracy"][0][2][2]],
+    ]
+    for task in "ac":
+        a, b = (api.load(folder).predict(tmp_path / "c", task) for folder in (new, expected))
+        np.testing.assert_equal(tuple(a), tuple(b))
+    assert "ACC and BWT are unknown" in api.report(tmp_path / "new").read_text()
+
+
+@pytest.mark.parametrize(
+    ("method", "scenario", "sizes"),
+    [
+        ("drs_paper", "task", (2, 2, 2)),
+        ("single", "task", (2, 2, 3)),
+        ("drs_kfac", "class", (2, 2, 3)),
+        ("finetune", "domain", (2, 2, 2)),
+    ],
+)
+def test_one_task_at_a_time(method, scenario, sizes, tmp_path):
+    """A head that must widen rounds differently, so those agree closely and not bit for bit."""
+    counts = (30,) * sum(sizes)
+    settings = SETTINGS | {"data.scenario": scenario, "data.tasks": "given", "train.epochs": 3}
+    settings |= {"data.train_size": 40, "drs_paper.inner_steps": 2}
+    first = arrays(counts, sizes, [0])
+    del first["task"]
+    for name, data in (("whole", arrays(counts, sizes, [0, 1, 2])), ("0", first)):
+        api.run(f"custom:{method}", settings, arrays=data, workdir=tmp_path / name)
+    for task in (1, 2):
+        new = arrays(counts, sizes, [task])
+        api.extend(tmp_path / str(task - 1), new, workdir=tmp_path / str(task), name=f"t{task}")
+    found, expected = (toy.checkpoint(tmp_path / name / method) for name in ("2", "whole"))
+    for name in expected:
+        if ".merged." not in name:  # Eigenvectors of equal eigenvalues are not unique.
+            tolerance = 2e-5 * (max(sizes) > 2)
+            np.testing.assert_allclose(
+                found[name], expected[name], 50 * tolerance, tolerance, err_msg=name
+            )
+
+
+def test_after_dealt_classes_and_what_is_refused(tmp_path, capsys):
+    old, new = tmp_path / "old", arrays((30,) * 4, (2, 2), [0, 1])
+    api.run("cifar100_small:finetune,joint", toy.settings(), arrays=toy.arrays(), workdir=old)
+    with pytest.raises(UserError, match="already has a task called 1"):
+        api.extend(old, new, workdir=tmp_path / "no")
+    new["task"] = np.array(["x", "y"])[new["task"]]
+    for options, cause in (
+        ({"method": "joint"}, "needs all tasks' data"),
+        ({"name": "z"}, "names its own tasks"),
+        ({"settings": {"train.epochs": 1}}, "stays as the finished run has it"),
+        ({"workdir": old / "inner"}, "must lie outside"),
+    ):
+        with pytest.raises(UserError, match=cause):
+            api.extend(old, new, **{"workdir": tmp_path / "no", **options})
+    assert not (tmp_path / "no").exists()
+
+    found = api.extend(old, new, workdir=tmp_path / "new")
+    assert "joint is left out" in capsys.readouterr().out
+    assert found["finetune"]["task_names"] == [["1", "2", "3", "x", "y"]] * 2
+    assert api.load(tmp_path / "new", seed=1).predict(new["x"][-3:], "y").labels == ["17"] * 3
+    with pytest.raises(UserError, match="the data differs"):
+        api.extend(old, new | {"x": 255 - new["x"]}, workdir=tmp_path / "new")
+
+
+def test_a_workdir_keeps_the_auto_epochs_of_0_3_0(tmp_path):
+    data, settings = arrays((150, 150, 400, 400), (2, 2), [0, 1]), SETTINGS | {"seeds": 0}
+    settings |= {"train.batch_size": 4}
+    for epochs in (6, "auto"):  # 500 steps in the mean task, of 396 examples; the first needs 10
+        found = api.run(
+            "custom:finetune", settings | {"train.epochs": epochs}, arrays=data, workdir=tmp_path
+        )
+        assert found["finetune"]["config"]["train"]["epochs"] == 6
