@@ -6,6 +6,7 @@ paths have no forward-mode derivative.
 """
 
 import functools
+from typing import Any
 
 import jax
 from jax import Array, lax
@@ -56,3 +57,15 @@ def conv(x: Array, kernel: Array, stride: int, padding: int) -> Array:
     if wide and (len(kernel), stride) == (3, 1) and min(x.shape[1:3]) >= winograd.TILE:
         return winograd.conv(x, kernel, padding)
     return patch_conv(x, kernel, stride, padding)
+
+
+def general_conv(x: Array, kernel: Array, strides: Any, padding: Any, **options: Any) -> Array:
+    """`lax.conv_general_dilated` as Flax calls it, by way of `conv` where that can stand in."""
+    factors = *options["lhs_dilation"], *options["rhs_dilation"], options["feature_group_count"]
+    square = x.ndim == 4 and len(set(kernel.shape[:2])) == len(set(strides)) == 1
+    if jax.default_backend() != "cpu" or not square or set(factors) != {1}:
+        return lax.conv_general_dilated(x, kernel, strides, padding, **options)
+    if isinstance(padding, str):
+        padding = lax.padtype_to_pads(x.shape[1:3], kernel.shape[:2], strides, padding)
+    pads = [(0, 0, 0), *((low, high, 0) for low, high in padding), (0, 0, 0)]
+    return conv(lax.pad(x, x.dtype.type(0), pads), kernel, strides[0], 0)

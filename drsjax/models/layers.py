@@ -1,5 +1,8 @@
 """The layers that the networks are made of."""
 
+from collections.abc import Callable
+from typing import Any
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array, lax
@@ -22,6 +25,14 @@ class Conv(nn.Module):
         kernel = self.param("kernel", he_normal, (self.size, self.size, x.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         return conv.conv(x, kernel, self.stride, self.padding) + bias[None, None, None]
+
+
+def reroute_convs(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+    """An interceptor that spares a user's `nn.Conv` XLA's slow gradient in a loop on CPU."""
+    layer = context.module
+    if type(layer) is nn.Conv and layer.conv_general_dilated is None:
+        object.__setattr__(layer, "conv_general_dilated", conv.general_conv)
+    return call(*args, **kwargs)
 
 
 class GroupNorm(nn.Module):

@@ -19,7 +19,7 @@ from drsjax.curvature import Probe
 from drsjax.errors import UserError
 from drsjax.models import probes
 from drsjax.models.encoders import ENCODERS, MIN_IMAGE_SIZE
-from drsjax.models.layers import dense_relu, flatten
+from drsjax.models.layers import dense_relu, flatten, reroute_convs
 from drsjax.settings import ModelSettings
 
 Params = dict[str, Any]
@@ -67,7 +67,8 @@ class _Encoder(nn.Module):
         def drop(x: Array, rate: float) -> Array:
             return nn.Dropout(rate, deterministic=not train)(x)
 
-        features = flatten(ENCODERS[self.settings.encoder](images, drop, self.settings.dropout))
+        with nn.intercept_methods(reroute_convs):
+            features = flatten(ENCODERS[self.settings.encoder](images, drop, self.settings.dropout))
         mean = nn.Dense(self.settings.latent_size, name="mean")(features)
         log_std = nn.Dense(
             self.settings.latent_size,

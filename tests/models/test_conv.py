@@ -1,11 +1,12 @@
 import chex
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 from scipy import signal
 
 from drsjax.errors import UserError
-from drsjax.models import conv, winograd
+from drsjax.models import conv, layers, winograd
 
 
 def results(function, x, kernel, *options):
@@ -76,3 +77,22 @@ def test_a_layer_past_32_bit_indices_is_refused():
     x = jax.ShapeDtypeStruct((64, 256, 256, 512), np.float32)
     with pytest.raises(UserError, match="too large to index"):
         jax.eval_shape(lambda x: conv.conv(x, np.ones((1, 1, 512, 1)), 1, 0), x)
+
+
+@pytest.mark.parametrize(
+    ("options", "rerouted"),
+    [
+        ({"kernel_size": (3, 3), "strides": 2}, True),
+        ({"kernel_size": (2, 2), "strides": 3, "padding": "VALID"}, True),
+        ({"kernel_size": (3, 3), "padding": ((0, 2), (1, 0))}, True),
+        ({"kernel_size": (3, 2)}, False),
+        ({"kernel_size": (3, 3), "kernel_dilation": 2}, False),
+    ],
+)
+def test_a_rerouted_flax_convolution_is_the_same(options, rerouted, rng):
+    x = rng.normal(size=(2, 8, 7, 2)).astype("f4")
+    params = nn.Conv(3, **options).init(jax.random.key(0), x)
+    stock = jax.value_and_grad(lambda p, x: (nn.Conv(3, **options).apply(p, x) ** 2).sum(), (0, 1))
+    ours = nn.intercept_methods(layers.reroute_convs)(stock)
+    assert ("conv_general_dilated" not in str(jax.make_jaxpr(ours)(params, x))) == rerouted
+    chex.assert_trees_all_close(jax.jit(ours)(params, x), stock(params, x), rtol=1e-4, atol=1e-4)
