@@ -61,7 +61,7 @@ class Experiment:
 
 
 def _continuing(experiment: Experiment, root: Path) -> Experiment:
-    """Gives each method that an earlier release began in `root` the defaults of that release."""
+    """Gives each method that an earlier release began in `root` that release's defaults."""
     methods = dict(experiment.methods)
     for name, settings in experiment.methods.items():
         if (path := root / name / "run.json").exists():
@@ -70,7 +70,11 @@ def _continuing(experiment: Experiment, root: Path) -> Experiment:
                 listed = ", ".join(f"{key}={value}" for key, value in kept.items())
                 print(f"{name} keeps the defaults that it began with: {listed}.")
                 methods[name] = dataclasses.replace(settings, **kept)
-    return dataclasses.replace(experiment, methods=methods)
+    dealing = experiment.data
+    begun = (workdir.read_json(path, "config")["config"] for path in root.glob("*/run.json"))
+    if any("output_multiple" not in config["data"] for config in begun):  # before 0.4.0
+        dealing = dataclasses.replace(dealing, output_multiple=1)
+    return dataclasses.replace(experiment, methods=methods, data=dealing)
 
 
 def _with_earlier_epochs(problem: Problem, root: Path) -> Problem:

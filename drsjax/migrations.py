@@ -9,7 +9,7 @@ from drsjax.settings import Section
 _EXACT_FISHER = {"examples": 0, "positions": 0}  # as in 0.1.0
 # By section, the settings that an earlier release's run.json lacks, and the values that it implied.
 _IMPLIED: dict[str, dict[str, Any]] = {
-    "data": {"scenario": "task", "tasks": "classes", "standardize": False}
+    "data": {"scenario": "task", "tasks": "classes", "standardize": False, "output_multiple": 1}
     | dict.fromkeys(("train_size", "validation_size", "test_size", "people_per_task"), 0),
     "drs_kfac": {**_EXACT_FISHER, "end_at": "x"},
     "kfac_summed": _EXACT_FISHER,

@@ -37,7 +37,7 @@ def notes(problem: Problem, seen: Mapping[str, Any]) -> list[str]:
             f"This copy is not the official set, which has {source.num_classes} classes{examples}."
         )
     least = np.min([own.sizes() for own in problem.streams], axis=(0, 1))
-    if (least < problem.data.task_sizes).any():
+    if (least < problem.data.task_sizes)[: 3 if seen["num_test"] else 2].any():
         found.append(
             "The data does not fill every task: some have only {:,} training, {:,} validation "
             "or {:,} test examples.".format(*least)
@@ -46,11 +46,12 @@ def notes(problem: Problem, seen: Mapping[str, Any]) -> list[str]:
         found.append("Some labels recur in several tasks. Each counts as one class.")
     if first.scenario == "task" and min(map(len, first.classes)) == 1:
         found.append("A task with one class always scores 100%. Lower data.num_tasks.")
-    return found
+    return [f"Note      {printable(note)}" for note in found]
 
 
-def header(problem: Problem, runs: Mapping[str, Mapping[str, Any]]) -> str:
-    seen, data = next(iter(runs.values()))["data"], problem.data
+def summary(problem: Problem, seen: Mapping[str, Any]) -> list[str]:
+    """The lines on the data, the scenario and the training."""
+    data = problem.data
     sizes = "{num_classes} classes, {num_train:,} training and {num_test:,} test".format(**seen)
     shape = seen["image_shape"]
     kind = (
@@ -60,14 +61,21 @@ def header(problem: Problem, runs: Mapping[str, Mapping[str, Any]]) -> str:
     )
     tasks = f"{data.num_tasks} tasks {_KINDS[data.tasks]}" if data.num_tasks > 1 else "1 task"
     chance = scenarios.chance(problem.streams[0])
-    lines = [
-        f"Methods   {', '.join(runs)}",
+    return [
         f"Data      {seen['name']}: {sizes} {kind}",
         f"Scenario  {data.scenario}-incremental, {tasks}, chance {chance:.1%}",
         f"Training  {problem.model.encoder}, epochs {problem.train.epochs}",
+    ]
+
+
+def header(problem: Problem, runs: Mapping[str, Mapping[str, Any]]) -> str:
+    seen = next(iter(runs.values()))["data"]
+    lines = [
+        f"Methods   {', '.join(runs)}",
+        *summary(problem, seen),
         f"Seeds     {', '.join(str(own.seed) for own in problem.streams)}",
         f"Device    {results.device_name()}",
-        *(f"Note      {printable(note)}" for note in notes(problem, seen)),
+        *notes(problem, seen),
     ]
     return "\n".join(lines)
 

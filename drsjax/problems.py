@@ -106,6 +106,7 @@ def build(
 ) -> Problem:
     data = _decided(data, tasks="given" if dataset.groups else "classes")
     data = _decided(data, num_tasks=_num_tasks(dataset, data.tasks))
+    data = dataclasses.replace(data, output_multiple=data.head_multiple)
     with naming(data.path) if data.path else contextlib.nullcontext():
         dealt = {seed: deal(dataset, data, seed) for seed in set(seeds)}
         streams = [dealt[seed] for seed in seeds]

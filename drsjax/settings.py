@@ -146,6 +146,16 @@ class DataSettings(Section):
     people_per_task: int = setting(
         0, "The most people in a task of people; 0 is as many as fill its sizes.", NON_NEGATIVE
     )
+    output_multiple: int = setting(
+        64,
+        "On given tasks a shared head has a multiple of this many outputs, as room for more.",
+        POSITIVE,
+    )
+
+    @property
+    def head_multiple(self) -> int:
+        """`output_multiple`, where it applies."""
+        return self.output_multiple if self.tasks == "given" and self.scenario != "task" else 1
 
     @property
     def task_sizes(self) -> tuple[int, int, int]:

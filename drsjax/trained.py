@@ -60,13 +60,14 @@ def _model_file(source: Source) -> dict[str, Any]:
     return workdir.read_json(path, *keys)
 
 
-def _stream(model: dict[str, Any], place: int, seed: int, scenario: str) -> Stream:
+def _stream(model: dict[str, Any], place: int, seed: int, data: DataSettings) -> Stream:
     classes, outputs = (
         [np.array(own) for own in model[key][place]] for key in ("task_classes", "task_outputs")
     )
     none, scaling = [np.zeros(0, int)] * len(classes), model["scaling"][place]
     names, scaling = model["task_names"][place], scaling and np.array(scaling, np.float32)
-    return Stream(seed, classes, none, none, none, names, scenario, outputs, None, scaling)
+    tasks = classes, none, none, none, names
+    return Stream(seed, *tasks, data.scenario, outputs, None, scaling, data.head_multiple)
 
 
 def load(variant: Variant, places: list[int]) -> Trained:
@@ -76,7 +77,7 @@ def load(variant: Variant, places: list[int]) -> Trained:
         experiment = _experiment(variant, tuple(variant.results["seeds"][i] for i in places))
     files = [_model_file(source) for source in sources]
     streams = [
-        _stream(file, source.place, seed, experiment.data.scenario)
+        _stream(file, source.place, seed, experiment.data)
         for file, source, seed in zip(files, sources, experiment.seeds, strict=True)
     ]
     form = files[0]["inputs"]

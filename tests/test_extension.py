@@ -1,5 +1,6 @@
 """Adding a task gives the weights of a run that had it from the start."""
 
+import json
 import shutil
 
 import numpy as np
@@ -65,19 +66,22 @@ def test_from_folders_with_the_old_files_gone(tmp_path, interrupt_save, capsys):
 
 
 @pytest.mark.parametrize(
-    ("method", "scenario", "sizes"),
+    ("method", "scenario", "sizes", "multiple"),
     [
-        ("drs_paper", "task", (2, 2, 2)),
-        ("single", "task", (2, 2, 3)),
-        ("drs_kfac", "class", (2, 2, 3)),
-        ("finetune", "domain", (2, 2, 2)),
+        ("single", "task", (2, 2, 3), 1),
+        ("drs_kfac", "class", (2, 2, 3), 4),
+        ("drs_paper", "class", (2, 2, 3), 64),
     ],
 )
-def test_one_task_at_a_time(method, scenario, sizes, tmp_path):
+def test_one_task_at_a_time(method, scenario, sizes, multiple, tmp_path):
     """A head that must widen rounds differently, so those agree closely and not bit for bit."""
     counts = (30,) * sum(sizes)
     settings = SETTINGS | {"data.scenario": scenario, "data.tasks": "given", "train.epochs": 3}
-    settings |= {"data.train_size": 40, "drs_paper.inner_steps": 2}
+    settings |= {
+        "data.train_size": 40,
+        "drs_paper.inner_steps": 2,
+        "data.output_multiple": multiple,
+    }
     first = arrays(counts, sizes, [0])
     del first["task"]
     for name, data in (("whole", arrays(counts, sizes, [0, 1, 2])), ("0", first)):
@@ -88,7 +92,7 @@ def test_one_task_at_a_time(method, scenario, sizes, tmp_path):
     found, expected = (toy.checkpoint(tmp_path / name / method) for name in ("2", "whole"))
     for name in expected:
         if ".merged." not in name:  # Eigenvectors of equal eigenvalues are not unique.
-            tolerance = 2e-5 * (max(sizes) > 2)
+            tolerance = 2e-5 * (multiple < sum(sizes))
             np.testing.assert_allclose(
                 found[name], expected[name], 50 * tolerance, tolerance, err_msg=name
             )
@@ -126,3 +130,18 @@ def test_a_workdir_keeps_the_auto_epochs_of_0_3_0(tmp_path):
             "custom:finetune", settings | {"train.epochs": epochs}, arrays=data, workdir=tmp_path
         )
         assert found["finetune"]["config"]["train"]["epochs"] == 6
+
+
+def test_a_shared_head_of_0_3_0_keeps_its_width_and_its_places(tmp_path, interrupt_save):
+    settings = SETTINGS | {"seeds": 0, "data.scenario": "domain"}
+    data, old = arrays((30,) * 4, (2, 2), [0, 1]), tmp_path / "old"
+    interrupt_save(6)
+    with pytest.raises(KeyboardInterrupt):
+        api.run("custom:finetune", settings | {"data.output_multiple": 1}, arrays=data, workdir=old)
+    stored = json.loads((path := old / "finetune" / "run.json").read_text())
+    del stored["config"]["data"]["output_multiple"]
+    path.write_text(json.dumps(stored))
+    api.run("custom:finetune", settings, arrays=data, workdir=old)
+    assert api.load(old).state.params["decoder"]["output"]["bias"].shape == (2,)
+    with pytest.raises(UserError, match="would change what the domain-incremental run's outputs"):
+        api.extend(old, {key: data[key][:60] for key in "xy"}, workdir=tmp_path / "new")

@@ -31,7 +31,8 @@ def outputs(classes: list[np.ndarray], settings: DataSettings) -> list[np.ndarra
 
 
 def head_size(stream: Stream) -> int:
-    return max(int(own.max()) for own in stream.outputs) + 1
+    last = max(int(own.max()) for own in stream.outputs)
+    return (last // stream.head_multiple + 1) * stream.head_multiple
 
 
 def used(stream: Stream) -> np.ndarray:

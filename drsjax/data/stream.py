@@ -28,6 +28,7 @@ class Stream(NamedTuple):
         outputs: The output of the head that stands for each of its classes.
         pixels: None, or (task, pixel): where each pixel is taken from, with -1 for black.
         scaling: None, or the first task's mean and standard deviation of each channel.
+        head_multiple: The head's outputs are rounded up to a multiple of this.
     """
 
     seed: int
@@ -40,6 +41,7 @@ class Stream(NamedTuple):
     outputs: list[np.ndarray]
     pixels: np.ndarray | None
     scaling: np.ndarray | None
+    head_multiple: int = 1
 
     def sizes(self) -> np.ndarray:
         """The number of examples by task and split."""

@@ -212,4 +212,5 @@ def deal(dataset: Dataset, settings: DataSettings, seed: int, first: int = 0) ->
         outputs=scenarios.outputs(classes, settings),
         pixels=pixels,
         scaling=scaling,
+        head_multiple=settings.head_multiple,
     )

@@ -29,11 +29,11 @@ class Outcome(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """The cells by their point's label, why others can't be made, and notes on the data."""
+    """The cells by their point's label, why others can't be made, and lines on the data."""
 
     cells: dict[str, list[Cell]]
     errors: dict[str, str]
-    notes: list[str]
+    lines: list[str]
 
 
 def plan(points: Sequence[Point], root: Path, loader: Loader) -> Plan:
@@ -50,7 +50,7 @@ def plan(points: Sequence[Point], root: Path, loader: Loader) -> Plan:
             if loader.blind and not all(map(len, problem.streams[0].validation)):
                 raise UserError("a task has no validation examples; raise data.validation_fraction")
             found.cells.setdefault(point.label, []).append(cell)
-            found.notes.extend(overview.notes(problem, seen))
+            found.lines.extend([*overview.summary(problem, seen), *overview.notes(problem, seen)])
     if not found.cells:
         raise UserError(next(iter(found.errors.values())))
     return found
@@ -81,9 +81,8 @@ def run(planned: Plan, root: Path, loader: Loader, launch: Launcher, kind: str) 
             (root / cell.folder).mkdir(parents=True, exist_ok=True)
             workdir.write_json(root / cell.folder / "run.json", cell.run)
         todo = batches.plan(root, wanted, loader)
+        print(*dict.fromkeys(planned.lines), sep="\n")
         print(f"Cells     {len(wanted) - len(missing)} finished, {len(missing)} to run")
-        for note in () if loader.blind else dict.fromkeys(planned.notes):
-            print(f"Note      {printable(note)}")
         print(f"Workdir   {root}\n", flush=True)
         for batch, error in launch(todo, loader) if todo else ():
             failed = (cell for cell in batch.cells if not outputs.is_finished(root / cell.folder))
