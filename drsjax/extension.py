@@ -107,6 +107,11 @@ def _plan(variant: Variant, old: Trained, dataset: Dataset, new: NewData) -> _Pl
     settings = dataclasses.replace(old.experiment.data, tasks="given", num_tasks=num_tasks)
     with naming(path or "arrays"):
         streams = [_longer(own, dataset, labels, names, settings) for own in old.streams]
+    if again := [name for name in dataset.class_names if name in known]:
+        note = (
+            f"The run already has these classes, and takes them for the same: {', '.join(again)}."
+        )
+        dataset = dataset._replace(notes=(*dataset.notes, note))
     dataset = dataset._replace(
         y_train=labels[dataset.y_train], y_test=labels[dataset.y_test], class_names=class_names
     )
@@ -117,9 +122,8 @@ def _plan(variant: Variant, old: Trained, dataset: Dataset, new: NewData) -> _Pl
     context = problems.build_context(streams[0], old.inputs.shape, *shared)
     seen = _seen(dataset, len(class_names), variant.results["data"])
     run = {"config": experiment.config(variant.method), "data": seen}
-    return _Plan(
-        variant, old, experiment, Problem(dataset, streams, context, settings, *shared), run
-    )
+    problem = Problem(dataset, streams, context, settings, *shared)
+    return _Plan(variant, old, experiment, problem, run)
 
 
 def _padded(old: np.ndarray, shape: Sequence[int], value: float = 0) -> np.ndarray:
@@ -137,9 +141,8 @@ def _carry_over(plan: _Plan, driver: Driver, folder: Path) -> None:
     ]
     log_size = logs.write(folder / logs.NAME, rows)
     state = jax.tree.map(lambda a, b: _padded(a, b.shape), old.state, driver.to_host(driver.init()))
-    if first.scenario != "task" and scenarios.head_size(first) > scenarios.head_size(
-        old.streams[0]
-    ):
+    wider = scenarios.head_size(first) > scenarios.head_size(old.streams[0])
+    if wider and first.scenario != "task":
         driver.widen(states := driver.to_chunks(state))
         state = driver.to_host(states)
     shape = len(old.streams), len(first.names), len(first.names)
@@ -175,6 +178,8 @@ def _plans(source: Path, methods: Sequence[str], new: NewData) -> dict[str, _Pla
         if old.inputs not in datasets:
             datasets[old.inputs] = inputs.load(old.inputs, new.source, new.layout)
         plans[name] = _plan(variant, old, datasets[old.inputs], new)
+    for folder in () if methods else stored.unfinished([source]):
+        print(printable(f"{folder} is left out: it has not finished."))
     if not plans:
         raise UserError(f"no method in {source} can take another task")
     first, *others = plans.values()

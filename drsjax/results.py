@@ -91,6 +91,10 @@ def pooled(parts: Sequence[tuple[Results, int]]) -> Results:
     found |= by_seed(runs)
     found["validation"] = by_seed([run["validation"] for run in runs])
     found["failed"] = [f for run, i in parts for f in run["failed"] if f["seed"] == run["seeds"][i]]
+    found["environment"] = {
+        key: " and ".join(dict.fromkeys(run["environment"][key] for run in runs))
+        for key in found["environment"]
+    }
     found["config"] = {**found["config"], "seeds": found["seeds"]}
     return found
 

@@ -9,7 +9,10 @@ from drsjax import results, workdir
 from drsjax.errors import UserError
 from drsjax.results import Results
 
-_NEEDED = "method", "seeds", "accuracy", "acc", "bwt", "forgetting", "validation", "failed"
+_NEEDED = (
+    *("method", "seeds", "accuracy", "acc", "bwt", "forgetting", "validation", "failed"),
+    *("chance", "gradient_evaluations", "environment"),
+)
 
 
 class Source(NamedTuple):

@@ -7,17 +7,18 @@ The method is DRS with an l1 pull towards the last task's weights, so that few o
 """
 
 from dataclasses import dataclass
-from functools import partial
 
 import flax.linen as nn
 from drsjax.configs import quickstart
 from jax import Array
+from jax.typing import ArrayLike
 from ml_collections import ConfigDict
 
-from drsjax import api, methods, models, prox, splitting
+from drsjax import api, methods, models, prox
 from drsjax.batch import Batch
 from drsjax.methods import base, finetune, learner
 from drsjax.methods.learner import State
+from drsjax.models import Params
 from drsjax.models.encoders import Dropout
 from drsjax.settings import NON_NEGATIVE, setting
 
@@ -37,25 +38,11 @@ def build(context: base.Context, settings: Settings) -> base.Method:
         return state._replace(memory=learner.shared(state.params), u=state.params)
 
     def step(state: State, task: base.Task, block: Batch) -> tuple[State, base.Info]:
-        pull = partial(prox.l1, weight=settings.stability * (task.id > 0), center=state.memory)
-        fit = prox.inexact(
-            state.u,
-            1.0,
-            loss_fn=base.task_loss(context.model),
-            optimizer=optimizer,
-            batches=block,
-            start=state.params,
-            optimizer_state=state.optimizer_state,
-        )
-        new = splitting.advance(
-            fit.x,
-            state.u,
-            lambda v, step_size: v | pull(learner.shared(v), step_size),
-            step_size=1.0,
-            relaxation=1.0,
-        )
-        state = state._replace(params=new.x, u=new.u, optimizer_state=fit.optimizer_state)
-        return state, base.summarise(fit, block, new.residual)
+        def prox_g(v: Params, step_size: ArrayLike) -> Params:
+            weight = settings.stability * (task.id > 0)
+            return v | prox.l1(learner.shared(v), step_size, weight=weight, center=state.memory)
+
+        return learner.iterate(base.task_loss(context.model), optimizer, state, block, prox_g)
 
     def end_task(state: State, task: base.Task, _: base.SumOverTask) -> State:
         return learner.keep_head(state, task)._replace(memory=learner.shared(state.params))

@@ -32,7 +32,7 @@ PUBLIC = {
     "methods/__init__": "register",
     "methods/base": "Method Context MethodSettings Task Info adam unless_padding task_loss "
     "summarise",
-    "methods/learner": "State shared init begin_task descend keep_head predict",
+    "methods/learner": "State shared init begin_task descend iterate keep_head predict",
     "methods/finetune": "build",
     "batch": "Batch",
     "settings": "setting",

@@ -11,7 +11,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from drsjax import curvature, prox, splitting
+from drsjax import curvature
 from drsjax.batch import Batch
 from drsjax.methods import base, fisher, learner
 from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
@@ -46,25 +46,10 @@ def build(context: Context, settings: Settings) -> Method:
         return {**v, **shared}
 
     def step(state: State, _: Task, block: Batch) -> tuple[State, Info]:
-        # Continuing from x makes the fixed points stationary for f + g at any K.
-        fit = prox.inexact(
-            state.u,
-            settings.step_size,
-            loss_fn=base.task_loss(model),
-            optimizer=optimizer,
-            batches=block,
-            start=state.params,
-            optimizer_state=state.optimizer_state,
+        f, g = base.task_loss(model), partial(prox_g, state.memory)
+        return learner.iterate(
+            f, optimizer, state, block, g, settings.step_size, settings.relaxation
         )
-        new = splitting.advance(
-            fit.x,
-            state.u,
-            partial(prox_g, state.memory),
-            step_size=settings.step_size,
-            relaxation=settings.relaxation,
-        )
-        state = state._replace(params=new.x, u=new.u, optimizer_state=fit.optimizer_state)
-        return state, base.summarise(fit, block, new.residual)
 
     def end_task(state: State, task: Task, sum_over_task: SumOverTask) -> State:
         # Short of convergence x has not obeyed g, and what that costs old tasks compounds.

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from drsjax import prox
+from drsjax import prox, splitting
 from drsjax.batch import Batch
 from drsjax.methods import base
 from drsjax.methods.base import Context, Info, PyTree, Task
@@ -79,6 +79,33 @@ def descend(
     )
     state = state._replace(params=result.x, optimizer_state=result.optimizer_state)
     return state, base.summarise(result, block)
+
+
+def iterate(
+    loss_fn: Callable[[Params, Batch], Array],
+    optimizer: optax.GradientTransformation,
+    state: State,
+    block: Batch,
+    prox_g: splitting.Prox,
+    step_size: float = 1.0,
+    relaxation: float = 1.0,
+) -> tuple[State, Info]:
+    """One DRS iteration on a block. The state's `u` must have begun as its `params`.
+
+    prox_f continues from x, which makes the fixed points stationary for f + g at any block size.
+    """
+    fit = prox.inexact(
+        state.u,
+        step_size,
+        loss_fn=loss_fn,
+        optimizer=optimizer,
+        batches=block,
+        start=state.params,
+        optimizer_state=state.optimizer_state,
+    )
+    new = splitting.advance(fit.x, state.u, prox_g, step_size=step_size, relaxation=relaxation)
+    state = state._replace(params=new.x, u=new.u, optimizer_state=fit.optimizer_state)
+    return state, base.summarise(fit, block, new.residual)
 
 
 def keep_head(state: State, task: Task) -> State:

@@ -1,7 +1,7 @@
 """Writes the report: one self-contained page, and its tables and figures as files."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -17,12 +17,16 @@ from drsjax.settings import assignments
 _MANIFEST = "report.json"
 
 
-def _title(comparison: Comparison, differing: Sequence[str]) -> str:
-    """Its data and scenario, then whatever else tells it from the other comparisons."""
-    rest = comparison.protocol | {"data.sha256": comparison.protocol["data.sha256"][:8]}
-    name, count, scenario = (rest.pop(f"data.{key}") for key in ("name", "num_tasks", "scenario"))
-    others = assignments("", {key: value for key, value in rest.items() if key in differing})
-    return ", ".join([name, f"{count} tasks", f"{scenario}-incremental", *others])
+def _title(protocol: Mapping[str, Any], protocols: Sequence[Mapping[str, Any]]) -> str:
+    """Its data and scenario, then whatever tells it from the other protocols with those."""
+
+    def headline(own: Mapping[str, Any]) -> str:
+        name, count, scenario = (own[f"data.{key}"] for key in ("name", "num_tasks", "scenario"))
+        return f"{name}, {count} tasks, {scenario}-incremental"
+
+    keys = comparisons.varying([own for own in protocols if headline(own) == headline(protocol)])
+    short = {**protocol, "data.sha256": protocol["data.sha256"][:8]}
+    return ", ".join([headline(protocol), *assignments("", {k: short.get(k) for k in keys})])
 
 
 def _notes(comparison: Comparison) -> list[str]:
@@ -105,13 +109,13 @@ def _save(files: dict[str, bytes], out: Path) -> None:
 def write(paths: Sequence[Path], out: Path) -> Path:
     found = comparisons.build(stored.find(paths))
     files: dict[str, bytes] = {}
-    differing = comparisons.varying([comparison.protocol for comparison in found])
+    protocols = [comparison.protocol for comparison in found]
     sections = [
-        _section(own, _title(own, differing), f"{number}_" * (len(found) > 1), files)
+        _section(own, _title(own.protocol, protocols), f"{number}_" * (len(found) > 1), files)
         for number, own in enumerate(found, 1)
     ]
     gaps = _gaps(paths)
-    if differing:
+    if differing := comparisons.varying(protocols):
         gaps.insert(0, f"Runs that differ in {', '.join(differing)} are kept in separate sections.")
     files["index.html"] = _html(sections=sections, gaps=gaps)
     _save(files, out)
