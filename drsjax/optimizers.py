@@ -64,7 +64,8 @@ def douglas_rachford(
         prox: `prox(v, step_size)`, on a pytree like the parameters.
         step_size: The prox parameter, gamma.
         relaxation: The share of y - x added to u.
-        inner_steps: K, the updates between two calls of `prox`.
+        inner_steps: K, the updates between two calls of `prox`. Keep it as long as the inner
+            optimiser's momentum lasts: 10 or more for Adam.
 
     Example:
         >>> from drsjax import prox
