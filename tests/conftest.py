@@ -1,11 +1,16 @@
+import gc
 import os
 import socket
+from importlib import metadata
 from unittest import mock
 
 import pytest
 
 # The test networks are tiny, so compiling them is most of the cost.
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
+os.environ["XLA_FLAGS"] += " --xla_llvm_disable_expensive_passes=true"
+if metadata.version("jaxlib").startswith("0.10."):  # Later releases lack these quicker emitters.
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 
 import jax
 import numpy as np
@@ -17,6 +22,7 @@ from drsjax.models import ENCODERS
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")
+gc.set_threshold(200_000, 50, 100)  # Tracing makes millions of objects that live on.
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -74,7 +74,7 @@ def test_from_folders_with_the_old_files_gone(tmp_path, interrupt_save, capsys):
     ],
 )
 def test_one_task_at_a_time(method, scenario, sizes, multiple, tmp_path):
-    """A head that must widen rounds differently, so those agree closely and not bit for bit."""
+    """Programs for other sizes may round differently, and a head that must widen does."""
     counts = (30,) * sum(sizes)
     settings = SETTINGS | {"data.scenario": scenario, "data.tasks": "given", "train.epochs": 3}
     settings |= {
@@ -92,7 +92,7 @@ def test_one_task_at_a_time(method, scenario, sizes, multiple, tmp_path):
     found, expected = (toy.checkpoint(tmp_path / name / method) for name in ("2", "whole"))
     for name in expected:
         if ".merged." not in name:  # Eigenvectors of equal eigenvalues are not unique.
-            tolerance = 2e-5 * (multiple < sum(sizes))
+            tolerance = 2e-5 if multiple < sum(sizes) else 1e-7
             np.testing.assert_allclose(
                 found[name], expected[name], 50 * tolerance, tolerance, err_msg=name
             )

@@ -34,8 +34,11 @@ def test_parameter_counts(encoder, count):
     assert sum(leaf.size for leaf in jax.tree.leaves(params["decoder"])) == 33 * 512 + 513 * 512
 
 
-@pytest.mark.parametrize("method", ["drs_kfac", "drs_paper"])
-@pytest.mark.parametrize("encoder", ENCODERS)
+@pytest.mark.parametrize(
+    ("encoder", "method"),
+    # drs_paper treats all encoders alike, and resnet18 is slow to compile.
+    [(e, "drs_kfac") for e in ENCODERS] + [(e, "drs_paper") for e in ENCODERS if e != "resnet18"],
+)
 def test_every_encoder_takes_drs_steps(encoder, method):
     dataset = data.from_arrays(**toy.arrays((2,) * 4, side=MIN_IMAGE_SIZE.get(encoder, 4)))
     driver = toy.driver(
