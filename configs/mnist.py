@@ -5,7 +5,7 @@ python experiments/main.py --config=configs/mnist.py
 
 from ml_collections import ConfigDict
 
-from drsjax.config import default_config
+from drsjax.config import default_config, set_baselines
 
 
 def get_config() -> ConfigDict:
@@ -20,4 +20,5 @@ def get_config() -> ConfigDict:
     config.drs_kfac.stability = 80.0
     config.drs_paper.rate_factor = 1.0
     config.finetune.rate_factor = 0.0625
+    set_baselines(config, sbmcl={"meta_data": "omniglot", "meta_invert": True})
     return config

@@ -12,8 +12,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from drsjax import checks, experiment, extension, prediction
 from drsjax import config as configs
-from drsjax import experiment, extension, prediction
+from drsjax.checks import Verdict
 from drsjax.errors import UserError
 from drsjax.methods import METHODS
 from drsjax.prediction import Answer, Classifier
@@ -200,3 +201,16 @@ def extend(
     new = extension.NewData(data if isinstance(data, Mapping) else _paths(data)[0], name, layout)
     source, root = _paths([finished, workdir])
     return _checked(extension.extend(source, root, [method] if method else [], new, run_settings))
+
+
+def check(
+    method: str, settings: Mapping[str, Any] | None = None, *, scenario: str = "task"
+) -> list[Verdict]:
+    """Runs the contract suite on a method, built in or registered, and gives each check's verdict.
+
+    Args:
+        method: Its name.
+        settings: Changes to its own settings, by dotted key, such as {"ewc.stability": 10}.
+        scenario: "task", "domain" or "class".
+    """
+    return checks.check(method, configs.of_method(method, settings or {}), scenario)

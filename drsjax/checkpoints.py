@@ -15,14 +15,10 @@ import jax
 import numpy as np
 from orbax.checkpoint import v1 as ocp
 
+from drsjax.curvature import by_name
 from drsjax.errors import UserError
 
 FORMAT = 1
-
-
-def _by_name(tree: Any) -> dict[str, Any]:
-    pairs = jax.tree.leaves_with_path(tree)
-    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in pairs}
 
 
 def latest(folder: Path) -> Path | None:
@@ -39,7 +35,7 @@ def prune(folder: Path) -> None:
 
 
 def save(folder: Path, step: int, tree: Any) -> None:
-    arrays = {name: np.asarray(leaf) for name, leaf in _by_name(tree).items()}
+    arrays = {name: np.asarray(leaf) for name, leaf in by_name(tree).items()}
     folder.mkdir(exist_ok=True)
     context = ocp.Context()
     context.array.saving.use_compression = False  # Weights barely compress.
@@ -79,7 +75,7 @@ def restore(path: Path, like: Any) -> Any:
     if stored.get("format") != FORMAT:
         raise UserError(f"{path} has checkpoint format {stored.get('format')}; upgrade drsjax")
     leaves = []
-    for name, leaf in _by_name(like).items():
+    for name, leaf in by_name(like).items():
         if name not in stored or np.shape(stored[name]) != np.shape(leaf):
             raise UserError(f"{path} does not fit this run: {name} is missing or has another shape")
         leaves.append(np.array(stored[name], getattr(leaf, "dtype", type(leaf))))

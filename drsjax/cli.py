@@ -106,6 +106,11 @@ def _parser() -> argparse.ArgumentParser:
     extend.add_argument("data", metavar="DATA", help="an image folder, an archive or an .npz")
     extend.add_argument("--workdir", required=True, help="where the longer run goes")
     extend.add_argument("--name", help="the new task's name (default: that of DATA)")
+
+    check = add("check", "run the contract suite on methods, such as your own")
+    check.add_argument("methods", nargs="+", metavar="METHOD")
+    check.add_argument("--plugin", help="the file that registers your own method")
+    check.add_argument("--scenario", choices=("task", "domain", "class"), default="task")
     return parser
 
 
@@ -155,6 +160,25 @@ def _predict(finished: str, csv: bool, **options: Any) -> None:
     print(tables.to_csv(table).rstrip() if csv else tables.plain(table))
 
 
+def _contract(methods: Sequence[str], settings: dict[str, str], scenario: str) -> None:
+    failed = []
+    for name in methods:
+        # A key of no method here goes to each of them, to be refused.
+        others = tuple(f"{other}." for other in methods if other != name)
+        own = {key: text for key, text in settings.items() if not key.startswith(others)}
+        verdicts = api.check(name, own, scenario=scenario)
+        words = {True: "ok", False: "FAILED", None: "-"}
+        rows = [(verdict.check, words[verdict.passed], verdict.detail) for verdict in verdicts]
+        print(
+            tables.plain(tables.Table("", "", "", (name, "Result", "Detail"), rows)),
+            end="\n\n",
+            flush=True,
+        )
+        failed += [f"{name}: {verdict.check}" for verdict in verdicts if verdict.passed is False]
+    if failed:
+        raise UserError(f"checks that failed: {'; '.join(failed)}")
+
+
 def _run(arguments: Sequence[str] | None) -> None:
     namespace, rest = _parser().parse_known_args(arguments)
     options = vars(namespace)
@@ -168,6 +192,8 @@ def _run(arguments: Sequence[str] | None) -> None:
     _keep_compiled_programs()
     if command == "predict":
         _predict(**options)
+    elif command == "check":
+        _contract(**options)
     elif command in ("sweep", "tune"):
         options["job"] = {key: _literal(text) for key, text in (options["job"] or {}).items()}
         _check(getattr(api, command)(**options))

@@ -10,6 +10,7 @@ import runpy
 from collections.abc import Iterable, Iterator, Mapping
 from importlib import resources
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from ml_collections import ConfigDict
 
 from drsjax.errors import UserError, naming
 from drsjax.experiment import Experiment
-from drsjax.methods import METHODS
+from drsjax.methods import BASELINES, METHODS
 from drsjax.models import ENCODERS
 from drsjax.settings import AUTO, DataSettings, ModelSettings, RunSettings, Section, TrainSettings
 from drsjax.workdir import flatten
@@ -41,6 +42,13 @@ def default_config() -> ConfigDict:
         k: ConfigDict(vars(section()), type_safe=False) for k, section in _sections().items()
     }
     return ConfigDict({"methods": ("drs_kfac", "drs_paper"), "seeds": (0, 1, 2), **sections}).lock()
+
+
+def set_baselines(config: ConfigDict, **sections: Mapping[str, Any]) -> None:
+    """Gives baselines their settings, unless a user's method has taken the name."""
+    for name, values in sections.items():
+        if isinstance(METHODS[name], ModuleType):
+            config[name].update(values)
 
 
 def defaults() -> dict[str, Any]:
@@ -144,8 +152,13 @@ def to_experiment(values: Mapping[str, Any]) -> Experiment:
 
 
 def default_workdir(name: str, values: Mapping[str, Any], *ignored: str) -> Path:
-    """`runs/NAME-HASH`: the same for the same settings, whichever methods run."""
-    known = defaults()
+    """`runs/NAME-HASH`: the same for the same settings, whichever methods run.
+
+    What a shipped config sets for the baselines is left out, so that tuning one moves no workdir.
+    """
+    known, origin = defaults(), shipped().get(name.removesuffix("-tune"))
+    tuned = _read(origin) if origin else {}
+    known |= {key: value for key, value in tuned.items() if key.partition(".")[0] in BASELINES}
     changed = {
         key: value
         for key, value in sorted(values.items())
@@ -164,6 +177,19 @@ def for_added_tasks(overrides: Mapping[str, Any]) -> tuple[RunSettings, str]:
             raise UserError(f"{key} stays as the finished run has it")
     experiment = to_experiment(known | {k: parse(v, known[k]) for k, v in overrides.items()})
     return experiment.run, experiment.data.layout
+
+
+def of_method(method: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Changes to one method's settings, by their own names."""
+    if method not in METHODS:
+        raise unknown("method", method, METHODS)
+    known = {key: value for key, value in defaults().items() if key.startswith(f"{method}.")}
+    for key in overrides:
+        if not key.startswith(f"{method}."):
+            raise UserError(f"{key} is not a setting of {method}")
+        if key not in known:
+            raise unknown("setting", key, known)
+    return {key.partition(".")[2]: parse(text, known[key]) for key, text in overrides.items()}
 
 
 def reference() -> dict[str, list[tuple[str, str, str]]]:

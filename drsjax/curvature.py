@@ -45,7 +45,8 @@ def _name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
-def _by_name(params: PyTree) -> dict[str, Array]:
+def by_name(params: PyTree) -> dict[str, Any]:
+    """The leaves, by their dotted paths."""
     return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(params)}
 
 
@@ -56,7 +57,7 @@ def _names(layer: str) -> tuple[str, str]:
 
 def split(params: PyTree, layers: PyTree) -> tuple[dict[str, Array], dict[str, Array]]:
     """The matrix W of each layer named in `layers`, and every other parameter, by name."""
-    others, matrices = _by_name(params), {}
+    others, matrices = by_name(params), {}
     for layer in layers:
         parts = [others.pop(name) for name in _names(layer) if name in others]
         matrices[layer] = jnp.concatenate([part.reshape(-1, part.shape[-1]) for part in parts])
@@ -65,7 +66,7 @@ def split(params: PyTree, layers: PyTree) -> tuple[dict[str, Array], dict[str, A
 
 def join(params: PyTree, matrices: dict[str, Array], others: dict[str, Array]) -> PyTree:
     """Undoes `split`. Whatever is not named keeps its value in `params`."""
-    leaves, present = dict(others), _by_name(params)
+    leaves, present = dict(others), by_name(params)
     for layer, matrix in matrices.items():
         kernel, bias = _names(layer)
         leaves |= {kernel: matrix[:-1], bias: matrix[-1]} if bias in present else {kernel: matrix}
@@ -74,6 +75,45 @@ def join(params: PyTree, matrices: dict[str, Array], others: dict[str, Array]) -
         return leaves.get(_name(path), leaf).reshape(leaf.shape).astype(leaf.dtype)
 
     return jax.tree.map_with_path(replace, params)
+
+
+def _per_example(
+    probe: Probe, score: Callable[[Any, Array], Array], params: PyTree, inputs: Array, key: Array
+) -> tuple[dict[str, tuple[Array, Array]], dict[str, Array]]:
+    """Each layer's inputs and output gradients, and the gradients of the other parameters.
+
+    The first two are shaped (example, position, size). The inputs lack the bias's 1.
+    """
+    shapes = jax.eval_shape(probe, params, inputs[:1], {})[1]
+    matrices, others = split(params, [".".join(path) for path in shapes])
+    offsets = {
+        path: jnp.zeros((*shape.shape[:-1], matrices[".".join(path)].shape[1]))
+        for path, shape in shapes.items()
+    }
+
+    def probed_score(offsets: Any, others: Any, example: Array, key: Array) -> tuple[Array, Any]:
+        output, layer_inputs = probe(join(params, {}, others), example[None], offsets)
+        return score(output, key), layer_inputs
+
+    def rows(values: Array) -> Array:
+        return values.reshape(len(values), -1, values.shape[-1])
+
+    per_example = jax.vmap(jax.grad(probed_score, (0, 1), has_aux=True), (None, None, 0, 0))
+    keys = jax.random.split(key, len(inputs))
+    (output_grads, other_grads), layer_inputs = per_example(offsets, others, inputs, keys)
+    layers = {".".join(p): (rows(x), rows(output_grads[p])) for p, x in layer_inputs.items()}
+    return layers, other_grads
+
+
+def with_bias(params: PyTree, layer: str, x: Array, value: ArrayLike = 1.0) -> Array:
+    """A layer's inputs, and `value` as the bias's input if it has a bias."""
+    if _names(layer)[1] not in by_name(params):
+        return x
+    return jnp.concatenate([x, jnp.full_like(x[..., :1], value)], axis=-1)
+
+
+def _squares(weights: Array, gradients: dict[str, Array]) -> dict[str, Array]:
+    return {name: jnp.tensordot(weights, g**2, 1) for name, g in gradients.items()}
 
 
 def batch_sums(
@@ -97,37 +137,43 @@ def batch_sums(
         key: Randomness for `score` and `positions`.
         positions: If above 0, a convolution's A takes this many random patches of an example.
     """
-    shapes = jax.eval_shape(probe, params, inputs[:1], {})[1]
-    matrices, others = split(params, [".".join(path) for path in shapes])
-    offsets = {
-        path: jnp.zeros((*shape.shape[:-1], matrices[".".join(path)].shape[1]))
-        for path, shape in shapes.items()
-    }
-
-    def probed_score(offsets: Any, others: Any, example: Array, key: Array) -> tuple[Array, Any]:
-        output, layer_inputs = probe(join(params, {}, others), example[None], offsets)
-        return score(output, key), layer_inputs
-
-    per_example = jax.vmap(jax.grad(probed_score, (0, 1), has_aux=True), (None, None, 0, 0))
-    keys = jax.random.split(key, len(inputs))
-    (output_grads, other_grads), layer_inputs = per_example(offsets, others, inputs, keys)
+    taps, other_grads = _per_example(probe, score, params, inputs, key)
 
     def moment(values: Array) -> Array:
-        rows = values.reshape(len(values), -1, values.shape[-1]) * jnp.sqrt(weights)[:, None, None]
-        rows = rows.reshape(-1, rows.shape[-1])
+        rows = (values * jnp.sqrt(weights)[:, None, None]).reshape(-1, values.shape[-1])
         return rows.T @ rows
 
     layers = {}
     # The examples have the first keys.
     draws = jax.random.uniform(jax.random.fold_in(key, len(inputs)), (len(inputs), positions, 1))
-    for path, x in layer_inputs.items():
-        x = x.reshape(len(x), -1, x.shape[-1])
+    for name, (x, g) in taps.items():
         if 0 < positions < x.shape[1]:
             x = jnp.take_along_axis(x, (draws * x.shape[1]).astype(int), axis=1, mode="clip")
-        if len(matrices[".".join(path)]) > x.shape[-1]:
-            x = jnp.concatenate([x, jnp.ones_like(x[..., :1])], axis=-1)
-        layers[".".join(path)] = moment(x) / x.shape[1], moment(output_grads[path])
-    return Fisher(layers, {k: jnp.tensordot(weights, g**2, 1) for k, g in other_grads.items()})
+        layers[name] = moment(with_bias(params, name, x)) / x.shape[1], moment(g)
+    return Fisher(layers, _squares(weights, other_grads))
+
+
+def diagonal_sums(
+    probe: Probe,
+    score: Callable[[Any, Array], Array],
+    params: PyTree,
+    inputs: Array,
+    weights: Array,
+    key: Array,
+) -> PyTree:
+    """The weighted sum of each example's squared gradient of `score`, shaped like `params`.
+
+    The arguments are those of `batch_sums`. No example's gradient of a dense layer is ever formed.
+    """
+    taps, other_grads = _per_example(probe, score, params, inputs, key)
+
+    def squares(x: Array, g: Array) -> Array:
+        if x.shape[1] == 1:
+            return (weights[:, None] * x[:, 0] ** 2).T @ g[:, 0] ** 2
+        return jnp.tensordot(weights, jnp.einsum("bpi,bpo->bio", x, g) ** 2, 1)
+
+    layers = {name: squares(with_bias(params, name, x), g) for name, (x, g) in taps.items()}
+    return join(params, layers, _squares(weights, other_grads))
 
 
 def add_task(total: Fisher, task: Fisher) -> Fisher:
@@ -142,6 +188,18 @@ def add_task(total: Fisher, task: Fisher) -> Fisher:
     return Fisher(layers, jax.tree.map(jnp.add, total.others, task.others))
 
 
+def factorizer(rank: int | None = None) -> Callable[[Array], kronecker.Factor]:
+    """`kronecker.sketch` at `rank`, in a form that is safe under `vmap`."""
+
+    def factorize(matrix: Array) -> kronecker.Factor:
+        return kronecker.sketch(matrix, rank)
+
+    if jax.default_backend() != "cpu":
+        return factorize
+    # Batched eigendecompositions that run side by side can deadlock jaxlib's thread pool.
+    return jax.custom_batching.sequential_vmap(factorize)
+
+
 def merge(total: Fisher, rank: int | None = None, damping: PyTree = 0.0) -> Fisher:
     """One pair of eigendecomposed factors for all the tasks in `total`.
 
@@ -153,13 +211,7 @@ def merge(total: Fisher, rank: int | None = None, damping: PyTree = 0.0) -> Fish
     the earlier tasks has no curvature, yet changes their outputs once a later task wakes it. It
     is one number, or one for each layer.
     """
-
-    def factorize(matrix: Array) -> kronecker.Factor:
-        return kronecker.sketch(matrix, rank)
-
-    if jax.default_backend() == "cpu":
-        # Batched eigendecompositions that run side by side can deadlock jaxlib's thread pool.
-        factorize = jax.custom_batching.sequential_vmap(factorize)
+    factorize = factorizer(rank)
 
     def factors(a: Array, g: Array, damping: Array) -> tuple[kronecker.Factor, kronecker.Factor]:
         scale = jnp.where(kronecker.trace(a) > 0, kronecker.trace(a), 1)

@@ -10,6 +10,7 @@ from drsjax import (
     board,
     data,
     logs,
+    meta,
     migrations,
     outputs,
     overview,
@@ -102,13 +103,17 @@ def _prepare(
     return experiment, problem, runs
 
 
+def _header(experiment: Experiment, problem: Problem, runs: Mapping[str, Any]) -> str:
+    return overview.header(problem, experiment.methods, next(iter(runs.values()))["data"])
+
+
 def inspect(experiment: Experiment, root: Path, arrays: Mapping[str, Any] | None = None) -> Path:
     """Prints the first seed's tasks, and writes their contact sheet into the workdir `root`."""
     experiment, problem, runs = _prepare(experiment, root, arrays)
     workdir.check(root, runs)
     root.mkdir(parents=True, exist_ok=True)
     workdir.write_bytes(sheet := root / "tasks.png", overview.contact_sheet(problem))
-    print(overview.header(problem, runs), overview.task_table(problem), sep="\n\n")
+    print(_header(experiment, problem, runs), overview.task_table(problem), sep="\n\n")
     print(f"\nContact sheet: {sheet}", flush=True)
     return sheet
 
@@ -118,13 +123,17 @@ def run(
 ) -> dict[str, results.Results]:
     """Runs or resumes each method in the workdir `root`, and prints the table of all it holds."""
     experiment, problem, runs = _prepare(experiment, root, arrays)
+    for name, settings in experiment.methods.items():  # Bad data must not wait for its turn.
+        if meta.is_due(problem, name, settings, root / name):
+            meta.groups(problem, name, settings)
 
     with workdir.claim(root, runs):
-        print(f"{overview.header(problem, runs)}\nWorkdir   {root}\n", flush=True)
+        print(f"{_header(experiment, problem, runs)}\nWorkdir   {root}\n", flush=True)
         for name, settings in experiment.methods.items():
             if outputs.begin(root / name, runs[name], problem, experiment.run):
                 driver = problem.driver(name, settings, experiment.run)
                 labels = logs.of_seeds(experiment.seeds, root / name)
+                meta.begin(problem, name, settings, experiment.run, root / name, labels)
                 state, progress = training.train(driver, root / name, experiment.run, labels)
                 parts = problem.streams, problem.dataset.class_names, driver.schedule.budgets()
                 found = results.collect(name, runs[name], *parts, state, progress)

@@ -14,10 +14,13 @@ _IMPLIED: dict[str, dict[str, Any]] = {
     "drs_kfac": {**_EXACT_FISHER, "end_at": "x"},
     "kfac_summed": _EXACT_FISHER,
 }
+_ANY_METHOD = {"latent": True}
 
 
 def completed(config: Mapping[str, Any]) -> dict[str, Any]:
     """A stored config, with the values that it implied for settings added since."""
+    methods = config.keys() - {"seeds", "data", "model", "train"}
+    config = {k: _ANY_METHOD | v if k in methods else v for k, v in config.items()}
     return {k: _IMPLIED[k] | v if k in _IMPLIED else v for k, v in config.items()}
 
 

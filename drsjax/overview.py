@@ -14,6 +14,7 @@ from drsjax.data import scenarios, stream
 from drsjax.data.catalog import SOURCES
 from drsjax.data.dataset import members
 from drsjax.errors import printable
+from drsjax.methods.base import MethodSettings
 from drsjax.problems import Problem
 from drsjax.reporting import drawing
 
@@ -68,10 +69,11 @@ def summary(problem: Problem, seen: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def header(problem: Problem, runs: Mapping[str, Mapping[str, Any]]) -> str:
-    seen = next(iter(runs.values()))["data"]
+def header(problem: Problem, methods: Mapping[str, MethodSettings], seen: Mapping[str, Any]) -> str:
+    needs = {name: problem.method(name, settings).needs() for name, settings in methods.items()}
     lines = [
-        f"Methods   {', '.join(runs)}",
+        f"Methods   {', '.join(methods)}",
+        *(f"Needs     {name}: {', '.join(own)}" for name, own in needs.items() if own),
         *summary(problem, seen),
         f"Seeds     {', '.join(str(own.seed) for own in problem.streams)}",
         f"Device    {results.device_name()}",

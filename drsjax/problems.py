@@ -22,11 +22,20 @@ _S = TypeVar("_S", bound=Section)
 _RATE = "train.learning_rate"
 
 
+def for_method(context: Context, settings: MethodSettings) -> Context:
+    """The context with the model that these settings ask for."""
+    return (
+        context if settings.latent else context._replace(model=context.model.rebuild(latent=False))
+    )
+
+
 def build_method(name: str, context: Context, settings: MethodSettings, traced: Traced) -> Method:
     """The method, with the values of `traced` in place of its own and of the learning rate."""
     own = dict(traced)
     context = context._replace(learning_rate=own.pop(_RATE, context.learning_rate))
-    method = METHODS[name].build(context, dataclasses.replace(settings, **own))
+    method = METHODS[name].build(
+        for_method(context, settings), dataclasses.replace(settings, **own)
+    )
     return method._replace(mask_old_classes=settings.mask_old_classes)
 
 
@@ -42,7 +51,7 @@ def build_context(
     stream: Stream, shape: tuple[int, ...], model: ModelSettings, train: TrainSettings
 ) -> Context:
     network = models.build(model, shape, scenarios.head_size(stream), stream.scenario != "task")
-    return Context(network, len(stream.classes), train.learning_rate)
+    return Context(network, len(stream.classes), train.learning_rate, train)
 
 
 class Problem(NamedTuple):

@@ -51,6 +51,32 @@ def in_batches(indices: np.ndarray, longest: int) -> np.ndarray:
     return padded.reshape(-1, _PASS_BATCH_SIZE)
 
 
+class _Pass(NamedTuple):
+    """A method's `sum_over_task`."""
+
+    split: Examples
+    seed: Seed
+    picks: Picks
+
+    def __call__(self, function: Callable[[Batch], PyTree]) -> PyTree:
+        split, seed, picks = self
+
+        @jax.jit  # so that it is traced once
+        def term(picks: Picks, key: Array) -> PyTree:
+            return function(batch.gather(split, seed.table, picks, key))
+
+        def add(i: Array, total: PyTree) -> PyTree:
+            return optax.tree.add(total, term(take(picks, i), seed.key(_PASS, i)))
+
+        zero = optax.tree.zeros_like(term.eval_shape(take(picks, 0), seed.key(_PASS)))
+        total = jax.lax.fori_loop(0, len(picks.indices), add, zero)
+        return optax.tree.scale(seed.task_size / (picks.indices >= 0).sum(), total)
+
+    def examples(self) -> Batch:
+        picks = jax.tree.map(jnp.ravel, self.picks)
+        return batch.gather(self.split, self.seed.table, picks, self.seed.key(_PASS))
+
+
 class Programs(NamedTuple):
     """Each takes (examples, state, seed, ...), and gives the new state and one other output.
 
@@ -91,18 +117,7 @@ class Programs(NamedTuple):
     def end_task(
         self, examples: Examples, state: PyTree, seed: Seed, picks: Picks
     ) -> tuple[PyTree, None]:
-        def sum_over_task(function: Callable[[Batch], PyTree]) -> PyTree:
-            @jax.jit  # so that it is traced once
-            def term(picks: Picks, key: Array) -> PyTree:
-                return function(batch.gather(examples, seed.table, picks, key))
-
-            def add(i: Array, total: PyTree) -> PyTree:
-                return optax.tree.add(total, term(take(picks, i), seed.key(_PASS, i)))
-
-            zero = optax.tree.zeros_like(term.eval_shape(take(picks, 0), seed.key(_PASS)))
-            total = jax.lax.fori_loop(0, len(picks.indices), add, zero)
-            return optax.tree.scale(seed.task_size / (picks.indices >= 0).sum(), total)
-
+        sum_over_task = _Pass(examples, seed, picks)
         return self.build(seed.traced).end_task(state, seed.task(), sum_over_task), None
 
     def evaluate(

@@ -100,7 +100,7 @@ DATASETS = (
 )
 # No namespace can be written, so no name leads TFDS to a remote register.
 _TFDS_NAME = r"tfds:\w+(/\w[\w.-]*)?(:[0-9][0-9.*]*)?"
-_DATASET = Rule(
+DATASET = Rule(
     f"one of {', '.join(DATASETS)}, tfds:NAME[/CONFIG][:VERSION]",
     lambda value: value in DATASETS or bool(re.fullmatch(_TFDS_NAME, value)),
 )
@@ -108,7 +108,7 @@ _DATASET = Rule(
 
 @dataclass(frozen=True)
 class DataSettings(Section):
-    name: str = setting("cifar100", "The dataset.", _DATASET)
+    name: str = setting("cifar100", "The dataset.", DATASET)
     path: str = setting("", "A local copy: an archive, a folder or an .npz.")
     layout: str = setting(
         "auto",
@@ -166,8 +166,8 @@ class DataSettings(Section):
 class ModelSettings(Section):
     encoder: str = setting(
         "small_cnn",
-        "The network before the latent: mlp, paper_cnn, paper_resnet, small_cnn, wide_cnn, "
-        "alexnet, resnet18, or one that you have registered.",
+        "The network before the latent: mlp, mlp_2x400, paper_cnn, paper_resnet, small_cnn, "
+        "wide_cnn, alexnet, resnet18, or one that you have registered.",
         auto="mlp for vectors and below 12 pixels a side, small_cnn up to 96, then resnet18",
     )
     dropout: float = setting(0.0, "The encoder's dropout rate.", FRACTION)

@@ -2,6 +2,7 @@
 
 python examples/new_method.py
 drsjax tune --config=examples/new_method.py --trials=4
+drsjax check drs_sparse --plugin=examples/new_method.py
 
 The method is DRS with an l1 pull towards the last task's weights, so that few of them move.
 """
@@ -17,6 +18,7 @@ from ml_collections import ConfigDict
 from drsjax import api, methods, models, prox
 from drsjax.batch import Batch
 from drsjax.methods import base, finetune, learner
+from drsjax.methods.contract import Contract, Trial, flat
 from drsjax.methods.learner import State
 from drsjax.models import Params
 from drsjax.models.encoders import Dropout
@@ -50,12 +52,18 @@ def build(context: base.Context, settings: Settings) -> base.Method:
     return plain._replace(init=init, step=step, end_task=end_task)
 
 
+def anchors_each_task(trial: Trial) -> bool:
+    """The memory is the weights that the last task ended at."""
+    state = trial.states[-1]
+    return bool((flat(state.memory) == flat(learner.shared(state.params))).all())
+
+
 def encoder(images: Array, drop: Dropout, rate: float) -> Array:
     x = nn.gelu(nn.LayerNorm()(nn.Dense(128)(images.reshape(len(images), -1))))
     return drop(x, rate)
 
 
-methods.register("drs_sparse", build, Settings)
+methods.register("drs_sparse", build, Settings, Contract(anchors_each_task, learner.NO_SPLITTING))
 models.register_encoder("normed_mlp", encoder)
 
 

@@ -32,11 +32,14 @@ PUBLIC = {
     "methods/__init__": "register",
     "methods/base": "Method Context MethodSettings Task Info adam unless_padding task_loss "
     "summarise",
-    "methods/learner": "State shared init begin_task descend iterate keep_head predict",
+    "methods/learner": "State shared network init begin_task descend iterate keep_head "
+    "predict plain",
     "methods/finetune": "build",
     "batch": "Batch",
     "settings": "setting",
     "models/encoders": "register_encoder",
+    "methods/contract": "Contract Trial",
+    "checks": "Verdict",
     "models/network": "Model Output head_logits",
 }
 

@@ -9,7 +9,7 @@ import toy
 
 from drsjax import data
 from drsjax.errors import UserError
-from drsjax.methods import METHODS, base
+from drsjax.methods import BUILT_IN, base
 from drsjax.settings import TrainSettings
 
 # Every example is known by its number: it fills the first channel. The second holds each pixel's
@@ -125,7 +125,7 @@ def test_the_batches_that_a_learner_receives(name, kind, scenario):
         assert accuracy[0, after, task] == pytest.approx(np.mean(np.equal(labels, winner)))
 
 
-@pytest.mark.parametrize("name", [name for name in METHODS if name != "single"])
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if name != "single"])
 def test_each_method_learns_on_a_shared_head(name):
     train = TrainSettings(epochs=16, batch_size=16, learning_rate=3e-3)
     driver = toy.driver(

@@ -66,6 +66,12 @@ def checkpoint(folder):
     return {name: array for name, array in stored.items() if name.startswith("state.")}
 
 
+def problem():
+    return problems.build(
+        data.from_arrays(**arrays()), DataSettings(num_tasks=3), MODEL, TRAIN, [0]
+    )
+
+
 def driver(
     name,
     *,

@@ -1,34 +1,30 @@
-"""The learners. Each module has a `Settings` class and `build(context, settings) -> Method`."""
+"""The learners. Each module has a `Settings` class and `build(context, settings) -> Method`.
+
+It may also have a `CONTRACT`, which `drsjax check` tests.
+"""
 
 import dataclasses
+import importlib
 import re
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from drsjax.methods import (
-    drs_kfac,
-    drs_paper,
-    finetune,
-    joint,
-    kfac_summed,
-    kl_summed,
-    renyi_summed,
-    single,
-)
 from drsjax.methods.base import Context, Method, MethodSettings
+from drsjax.methods.contract import Contract
 
+BUILT_IN = (
+    *("drs_kfac", "drs_paper", "finetune", "single", "joint"),
+    *("kl_summed", "renyi_summed", "kfac_summed"),
+)
+# A user's method may take one of these names, and then stands in its place.
+BASELINES = (
+    *("drs_diagonal", "drs_l1", "l2", "ewc", "si", "lwf", "vcl", "evcl", "ucl", "tag", "upgd"),
+    *("spg", "gpm", "sgp", "hat", "wsn", "ibpcl", "ban", "replay", "agem", "pocl", "sbmcl"),
+)
 METHODS: dict[str, Any] = {
-    "drs_kfac": drs_kfac,
-    "drs_paper": drs_paper,
-    "finetune": finetune,
-    "single": single,
-    "joint": joint,
-    "kl_summed": kl_summed,
-    "renyi_summed": renyi_summed,
-    "kfac_summed": kfac_summed,
+    name: importlib.import_module(f"{__name__}.{name}") for name in (*BUILT_IN, *BASELINES)
 }
-BUILT_IN = tuple(METHODS)
 
 # A method's name is also that of a section of the config, and of a folder in a workdir.
 _TAKEN = (
@@ -41,13 +37,15 @@ def register(
     name: str,
     build: Callable[[Context, Any], Method],
     settings: type[MethodSettings] = MethodSettings,
+    contract: Contract | None = None,
 ) -> None:
     """Adds your own method, which every command then takes by `name`.
 
     Args:
-        name: Lower-case letters, digits and underscores.
+        name: Lower-case letters, digits and underscores. A baseline of that name gives way.
         build: `build(context, settings)` gives the `Method`.
         settings: Its section of the config.
+        contract: Its own claims, for `drsjax check`.
     """
     if not re.fullmatch("[a-z][a-z0-9_]*", name) or name in (*BUILT_IN, *_TAKEN):
         raise ValueError(f"{name!r} is taken, or is not lower-case letters, digits and underscores")
@@ -55,4 +53,8 @@ def register(
         raise ValueError("settings must be a frozen dataclass that extends MethodSettings")
     if plain := [field.name for field in dataclasses.fields(settings) if not field.metadata]:
         raise ValueError(f"declare {', '.join(plain)} with drsjax.settings.setting(...)")
-    METHODS[name] = SimpleNamespace(build=build, Settings=settings)
+    METHODS[name] = SimpleNamespace(build=build, Settings=settings, CONTRACT=contract)
+
+
+def contract_of(name: str) -> Contract:
+    return getattr(METHODS[name], "CONTRACT", None) or Contract()

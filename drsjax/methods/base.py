@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -12,18 +12,28 @@ from jax import Array
 from drsjax import prox
 from drsjax.batch import Batch
 from drsjax.models import Model, Params, head_logits
-from drsjax.settings import POSITIVE, Section, one_of, setting
+from drsjax.settings import NON_NEGATIVE, POSITIVE, Section, TrainSettings, one_of, setting
 
 PyTree = Any
-SumOverTask = Callable[[Callable[[Batch], PyTree]], PyTree]
 
 # For a method without an inner loop, a block only sets how often the driver logs.
 PLAIN_BLOCK_SIZE = 10
 
 RATE_FACTOR = "Multiplies `train.learning_rate`."
 MASK_OLD_CLASSES = "When class-incremental, leave earlier tasks' classes out of the loss."
+LATENT = "Train the paper's model. If False, a head takes the encoder's features directly."
 
 _B1, _B2, _EPSILON = 0.9, 0.999, 1e-8  # Adam's usual constants
+
+
+class SumOverTask(Protocol):
+    """One pass over a task's training set, unaugmented."""
+
+    def __call__(self, function: Callable[[Batch], PyTree]) -> PyTree:
+        """Adds `function(batch)` over the pass."""
+
+    def examples(self) -> Batch:
+        """The whole pass as one batch. `Method.pass_size` bounds its size."""
 
 
 class Task(NamedTuple):
@@ -50,7 +60,8 @@ class Method(NamedTuple):
         begin_task: `begin_task(state, task)` gives the state.
         step: `step(state, task, block)` takes `block_size` batches, and gives the state and `Info`.
         end_task: `end_task(state, task, sum_over_task)` gives the state. `sum_over_task(function)`
-            adds `function(batch)` over the task's training set, once and unaugmented.
+            adds `function(batch)` over the task's training set, once and unaugmented, and
+            `sum_over_task.examples()` gives the examples themselves.
         predict: `predict(state, task_id, images)` gives logits. `task_id` is None unless the
             scenario is task-incremental.
         block_size: The gradient evaluations in a step.
@@ -60,6 +71,10 @@ class Method(NamedTuple):
         mask_old_classes: The setting of that name, which the driver applies to each batch.
         widen: `widen(state)` repairs a state whose arrays were padded with zeros, because an added
             task brought more outputs to a shared head.
+        stored_examples: The most examples that it keeps.
+        moves_heads: Whether later tasks may change a finished task's head.
+        meta_step: If given, a `step` on episodes of other classes, which runs before the first
+            task. Its settings must then extend `MetaSettings`.
     """
 
     init: Callable[[Array], PyTree]
@@ -73,23 +88,56 @@ class Method(NamedTuple):
     needs_task_id: str = ""
     mask_old_classes: bool = False
     widen: Callable[[PyTree], PyTree] = lambda state: state
+    stored_examples: int = 0
+    moves_heads: bool = False
+    meta_step: Callable[[PyTree, Task, Batch], tuple[PyTree, Info]] | None = None
+
+    def needs(self) -> list[str]:
+        """What it takes beyond the stream of tasks, in words."""
+        needs = {
+            "task ids": self.needs_task_id,
+            f"{self.stored_examples:,} stored examples": self.stored_examples,
+            "meta-training": self.meta_step,
+            "all tasks at once": self.joint,
+        }
+        return [text for text, needed in needs.items() if needed]
 
 
 class Context(NamedTuple):
-    """What a method is built for: the model, the number of tasks and the traced base rate."""
+    """What a method is built for: the model, the number of tasks, the traced rate and `train`."""
 
     model: Model
     num_tasks: int
     learning_rate: float
+    train: TrainSettings = TrainSettings()
+
+
+def rate_factor(default: float, search: float = 3) -> Any:
+    """That setting, with a method's own default."""
+    return setting(default, RATE_FACTOR, POSITIVE, traced=True, search=search)
+
+
+def stability(default: float, description: str, search: float = 10) -> Any:
+    """The setting for the strength of whatever protects the earlier tasks."""
+    return setting(default, description, NON_NEGATIVE, traced=True, search=search)
 
 
 @dataclass(frozen=True)
 class MethodSettings(Section):
     """The settings that every method has. A method's own are a frozen dataclass that extends it."""
 
-    rate_factor: float = setting(1.0, RATE_FACTOR, POSITIVE, traced=True, search=8)
+    rate_factor: float = rate_factor(1.0, search=8)
     schedule: str = setting("cosine", "The rate within each task.", one_of("cosine", "constant"))
     mask_old_classes: bool = setting(False, MASK_OLD_CLASSES)
+    latent: bool = setting(True, LATENT)
+
+
+@dataclass(frozen=True)
+class BaselineSettings(MethodSettings):
+    """The same for a method whose authors have no latent."""
+
+    rate_factor: float = rate_factor(1.0)
+    latent: bool = setting(False, LATENT)
 
 
 def unless_padding(inner: optax.GradientTransformation) -> optax.GradientTransformationExtraArgs:
@@ -102,6 +150,12 @@ def unless_padding(inner: optax.GradientTransformation) -> optax.GradientTransfo
         return optax.tree.where(extra["batch"].progress >= 0, stepped, skipped)
 
     return optax.GradientTransformationExtraArgs(inner.init, update)
+
+
+def scheduled_rate(context: Context, settings: MethodSettings, progress: Array) -> Array:
+    """The rate at a batch's progress through its task. It is 0 for padding."""
+    rate = (progress >= 0).astype(jnp.float32) * context.learning_rate * settings.rate_factor
+    return rate * ((1 + jnp.cos(jnp.pi * progress)) / 2) if settings.schedule == "cosine" else rate
 
 
 def adam(context: Context, settings: MethodSettings) -> optax.GradientTransformationExtraArgs:
@@ -118,9 +172,7 @@ def adam(context: Context, settings: MethodSettings) -> optax.GradientTransforma
         a, b = real * (1 - _B1), real * (1 - _B2)
         mu = jax.tree.map(lambda m, g: (1 - a) * m + a * g, mu, grads)
         nu = jax.tree.map(lambda n, g: (1 - b) * n + b * g * g, nu, grads)
-        rate = real * context.learning_rate * settings.rate_factor
-        if settings.schedule == "cosine":
-            rate *= (1 + jnp.cos(jnp.pi * progress)) / 2
+        rate = scheduled_rate(context, settings, progress)
         # Waiting for the whole backward pass lets XLA overwrite the weights without copying them.
         rate = jnp.where(optax.tree.norm(grads) >= 0, rate, jnp.nan)
         first, second = (1 / (1 - b ** jnp.maximum(count, 1)) for b in (_B1, _B2))
@@ -137,10 +189,15 @@ def mask_logits(logits: Array, class_mask: Array) -> Array:
     return jnp.where(class_mask, logits, -1e30)
 
 
-def cross_entropy(logits: Array, batch: Batch) -> Array:
-    """The mean negative log-likelihood of a training batch."""
+def cross_entropies(logits: Array, batch: Batch) -> Array:
+    """Each example's negative log-likelihood."""
     targets = jax.nn.one_hot(batch.labels, logits.shape[-1])
-    return optax.softmax_cross_entropy(mask_logits(logits, batch.class_mask), targets).mean()
+    return optax.softmax_cross_entropy(mask_logits(logits, batch.class_mask), targets)
+
+
+def cross_entropy(logits: Array, batch: Batch) -> Array:
+    """Their mean, for a training batch."""
+    return cross_entropies(logits, batch).mean()
 
 
 def task_loss(model: Model) -> Callable[[Params, Batch], Array]:

@@ -7,7 +7,6 @@ online Kronecker Laplace approximation (Ritter, Botev and Barber 2018).
 from dataclasses import dataclass
 from functools import partial
 
-import optax
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -15,6 +14,7 @@ from drsjax import curvature
 from drsjax.batch import Batch
 from drsjax.methods import base, fisher, learner
 from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
+from drsjax.methods.contract import Contract
 from drsjax.methods.learner import State
 from drsjax.models import Params
 from drsjax.settings import POSITIVE, RELAXATION, one_of, setting
@@ -52,11 +52,8 @@ def build(context: Context, settings: Settings) -> Method:
         )
 
     def end_task(state: State, task: Task, sum_over_task: SumOverTask) -> State:
-        # Short of convergence x has not obeyed g, and what that costs old tasks compounds.
         if settings.end_at == "y":
-            reflected = optax.tree.add_scale(optax.tree.scale(2, state.params), -1, state.u)
-            y = prox_g(state.memory, reflected, settings.step_size)
-            state = state._replace(params=y)
+            state = learner.at_y(state, partial(prox_g, state.memory), settings.step_size)
         memory = fisher.remember(model, settings, state.memory, state.params, task, sum_over_task)
         return learner.keep_head(state, task)._replace(memory=memory)
 
@@ -68,3 +65,6 @@ def build(context: Context, settings: Settings) -> Method:
         pass_size=settings.examples,
         widen=lambda state: state._replace(memory=fisher.merged(settings, state.memory)),
     )
+
+
+CONTRACT = Contract(fisher.is_anchored, learner.NO_SPLITTING)

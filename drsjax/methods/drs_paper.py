@@ -16,6 +16,7 @@ from drsjax import divergence, prox, splitting
 from drsjax.batch import Batch
 from drsjax.methods import base, latent, learner
 from drsjax.methods.base import Context, Info, Method, Task
+from drsjax.methods.contract import Contract
 from drsjax.methods.learner import State
 from drsjax.models import Model, Params
 from drsjax.settings import POSITIVE, RELAXATION, one_of, setting
@@ -125,3 +126,6 @@ def build(context: Context, settings: Settings) -> Method:
         predict=partial(learner.predict, model),
         block_size=num_inner + (0 if exact else settings.prox_g_steps),
     )
+
+
+CONTRACT = Contract(latent.carries_its_prior, off=None, settings={"inner_steps": 20})

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
@@ -18,19 +19,20 @@ from drsjax.curvature import Memory
 from drsjax.methods import latent, learner
 from drsjax.methods.base import (
     MASK_OLD_CLASSES,
-    RATE_FACTOR,
     MethodSettings,
     SumOverTask,
     Task,
     mask_logits,
+    rate_factor,
 )
+from drsjax.methods.contract import Trial, flat
 from drsjax.models import SHARED_HEAD, Model, Output, Params, head_logits
 from drsjax.settings import NON_NEGATIVE, POSITIVE, one_of, setting
 
 
 @dataclass(frozen=True)
 class FisherSettings(MethodSettings):
-    rate_factor: float = setting(1.0, RATE_FACTOR, POSITIVE, traced=True, search=3)
+    rate_factor: float = rate_factor(1.0)
     mask_old_classes: bool = setting(True, MASK_OLD_CLASSES)
     stability: float = setting(
         5.0, "lambda, the weight of g.", NON_NEGATIVE, traced=True, search=10
@@ -126,3 +128,11 @@ def merged(settings: FisherSettings, memory: Memory) -> Memory:
         used = jnp.diag(memory.total.layers[SHARED_HEAD][1]) > 0
         damping[SHARED_HEAD] = settings.damping * len(used) / jnp.maximum(used.sum(), 1)
     return memory._replace(merged=curvature.merge(memory.total, settings.rank or None, damping))
+
+
+def is_anchored(trial: Trial) -> bool:
+    """Each task leaves the anchor at its weights, and adds to the curvature."""
+    states = trial.states[1:]
+    traces = [sum(np.trace(a) for a, _ in own.memory.total.layers.values()) for own in trial.states]
+    gaps = [flat(own.memory.anchor) - flat(learner.shared(own.params)) for own in states]
+    return not np.any(gaps) and bool((np.diff(traces) > 0).all())

@@ -10,6 +10,7 @@ from drsjax import curvature, kronecker
 from drsjax.batch import Batch
 from drsjax.methods import base, fisher, learner
 from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
+from drsjax.methods.contract import Contract
 from drsjax.methods.learner import State
 from drsjax.models import Params
 
@@ -63,3 +64,6 @@ def build(context: Context, settings: Settings) -> Method:
         pass_size=settings.examples,
         widen=lambda state: state._replace(memory=densify(fisher.merged(settings, state.memory))),
     )
+
+
+CONTRACT = Contract(fisher.is_anchored)

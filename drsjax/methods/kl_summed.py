@@ -2,6 +2,7 @@
 
 from drsjax.methods import latent, renyi_summed
 from drsjax.methods.base import Context, Method
+from drsjax.methods.contract import Contract
 
 Settings = latent.LatentSettings
 
@@ -9,3 +10,6 @@ Settings = latent.LatentSettings
 def build(context: Context, settings: Settings) -> Method:
     at_one = renyi_summed.Settings(**vars(settings), alpha=1.0)
     return renyi_summed.build(context, at_one)
+
+
+CONTRACT = Contract(latent.carries_its_prior)

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from drsjax import divergence
 from drsjax.batch import Batch
 from drsjax.methods.base import MethodSettings, SumOverTask, Task
+from drsjax.methods.contract import Trial, flat
 from drsjax.methods.learner import State, keep_head
 from drsjax.models import Model, Output, Params
 from drsjax.settings import NON_NEGATIVE, one_of, setting
@@ -19,6 +21,7 @@ _MAX_LOG_STD = 20.0  # keeps the variances and precisions finite in float32
 
 @dataclass(frozen=True)
 class LatentSettings(MethodSettings):
+    latent: bool = setting(True, "Its stability term is on the latent.", one_of(True))
     stability: float = setting(
         0.7, "lambda, the weight of g.", NON_NEGATIVE, traced=True, search=10
     )
@@ -92,3 +95,9 @@ def penalty(posterior: Gaussian, prior: Gaussian, stability: float, alpha: float
     """g = stability sum_i w_i D_alpha(q_i || p_i), extended so that it is always finite."""
     terms = divergence.renyi_extended(posterior, prior, alpha)
     return stability * jnp.vdot(divergence.variance_weights(prior[1]), terms)
+
+
+def carries_its_prior(trial: Trial) -> bool:
+    """The prior is N(0, I) at first, and each task replaces it."""
+    priors = np.array([flat(state.memory) for state in trial.states])
+    return not priors[0].any() and bool(np.diff(priors, axis=0).all())

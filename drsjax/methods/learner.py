@@ -5,8 +5,10 @@ costs the same at any number of tasks.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
@@ -14,8 +16,11 @@ from jax import Array
 from drsjax import prox, splitting
 from drsjax.batch import Batch
 from drsjax.methods import base
-from drsjax.methods.base import Context, Info, PyTree, Task
+from drsjax.methods.base import Context, Info, Method, PyTree, Task
 from drsjax.models import Model, Params, head_logits
+
+# The settings at which DRS is plain training. Without g, prox_f's own pull would remain.
+NO_SPLITTING = {"stability": 0.0, "step_size": 1e12}
 
 
 class State(NamedTuple):
@@ -39,6 +44,11 @@ class State(NamedTuple):
 def shared(params: Params) -> Params:
     """The parameters that every task uses."""
     return {part: value for part, value in params.items() if part != "head"}
+
+
+def network(params: Params) -> Params:
+    """The same without any parameters of a method's own, such as gates or deviations."""
+    return {part: params[part] for part in ("encoder", "decoder")}
 
 
 def kept(state: PyTree) -> PyTree:
@@ -108,6 +118,12 @@ def iterate(
     return state, base.summarise(fit, block, new.residual)
 
 
+def at_y(state: State, prox_g: splitting.Prox, step_size: float) -> State:
+    """Moves to y. Short of convergence x has not obeyed g, and what that costs compounds."""
+    reflected = optax.tree.add_scale(optax.tree.scale(2, state.params), -1, state.u)
+    return state._replace(params=prox_g(reflected, step_size))
+
+
 def keep_head(state: State, task: Task) -> State:
     """Stores the current head as the task's own."""
     return state._replace(heads=base.put(state.heads, task.id, state.params["head"]))
@@ -117,3 +133,33 @@ def predict(model: Model, state: State, task_id: Array | None, images: Array) ->
     """The logits of a finished task's head."""
     hidden = model.apply(state.params, images, None).hidden
     return head_logits(base.take(state.heads, task_id), hidden)
+
+
+def plain(
+    context: Context,
+    optimizer: optax.GradientTransformation,
+    memory: Callable[[Params], PyTree] = lambda params: (),
+    extend: Callable[[Params, Array], Params] = lambda params, key: params,
+) -> Method:
+    """Plain training, for another method to `_replace` parts of.
+
+    Args:
+        context, optimizer: What it trains, and with what.
+        memory: `memory(params)` gives the memory before any task.
+        extend: `extend(params, key)` adds any parameters of the method's own.
+    """
+
+    def start(key: Array) -> State:
+        state = init(context, optax.identity(), key)
+        params = extend(state.params, jax.random.fold_in(key, 1))
+        return State(params, state.heads, optimizer.init(params), memory(params))
+
+    return Method(
+        init=start,
+        begin_task=partial(begin_task, context.model, optimizer),
+        step=lambda state, _, block: descend(
+            base.task_loss(context.model), optimizer, state, block
+        ),
+        end_task=lambda state, task, _: keep_head(state, task),
+        predict=partial(predict, context.model),
+    )

@@ -8,6 +8,7 @@ from jax import Array
 from drsjax.batch import Batch
 from drsjax.methods import base, latent, learner
 from drsjax.methods.base import Context, Info, Method, Task
+from drsjax.methods.contract import Contract
 from drsjax.methods.learner import State
 from drsjax.models import Params, head_logits
 from drsjax.settings import POSITIVE, setting
@@ -38,3 +39,6 @@ def build(context: Context, settings: Settings) -> Method:
     begin_task = partial(learner.begin_task, model, optimizer)
     end_task = partial(latent.end_task, model, settings)
     return Method(init, begin_task, step, end_task, partial(learner.predict, model))
+
+
+CONTRACT = Contract(latent.carries_its_prior)

@@ -4,6 +4,7 @@ from jax import Array
 
 from drsjax.methods import base, finetune, learner
 from drsjax.methods.base import Context, Method, MethodSettings, SumOverTask, Task
+from drsjax.methods.contract import Contract, cannot_forget
 from drsjax.methods.learner import State
 
 Settings = MethodSettings
@@ -32,3 +33,6 @@ def build(context: Context, settings: Settings) -> Method:
 
     reason = "it keeps a network for each task, and only the task id can choose among them"
     return Method(init, begin_task, plain.step, end_task, predict, needs_task_id=reason)
+
+
+CONTRACT = Contract(cannot_forget, off=None)

@@ -16,9 +16,9 @@ Dropout = Callable[[Array, float], Array]
 Encoder = Callable[[Array, Dropout, float], Array]
 
 
-def mlp(x: Array, drop: Dropout, rate: float) -> Array:
-    """The paper's ablation network: dense 1024 and 512."""
-    return dense_relu(drop(dense_relu(flatten(x), 1024), rate), 512)
+def mlp(x: Array, drop: Dropout, rate: float, *, widths: tuple[int, int] = (1024, 512)) -> Array:
+    """Two dense layers, by default those of the paper's ablation network."""
+    return dense_relu(drop(dense_relu(flatten(x), widths[0]), rate), widths[1])
 
 
 def paper_cnn(x: Array, drop: Dropout, rate: float) -> Array:
@@ -78,6 +78,7 @@ def resnet18(x: Array, drop: Dropout, rate: float) -> Array:
 
 ENCODERS: dict[str, Encoder] = {
     "mlp": mlp,
+    "mlp_2x400": functools.partial(mlp, widths=(400, 400)),
     "paper_cnn": paper_cnn,
     "paper_resnet": paper_resnet,
     "small_cnn": functools.partial(strided_cnn, filters=(32, 64, 64), width=256),

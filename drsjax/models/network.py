@@ -5,8 +5,11 @@ Parameters are `{part: {layer: {name: array}}}`, for the parts "encoder" and "de
 
 Where all tasks share one head, it is the decoder's last layer, "output", so that whatever protects
 the shared weights protects it too. Each task's own head is then `{}`, which changes nothing.
+
+Without the latent there is no z and no hidden layer in the decoder: a head takes the features.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -45,6 +48,9 @@ class Model(NamedTuple):
         apply: `apply(params, images, key)`. A key of None turns dropout off and sets z to its mean.
         probe: `apply` without a key, in the form that `curvature.batch_sums` takes.
         image_shape: (height, width, channels).
+        head_size: A head's outputs.
+        shared_head: Whether all tasks have the same one.
+        rebuild: `rebuild(latent=..., shared_head=...)` gives the model with either changed.
     """
 
     init: Callable[[Array], Params]
@@ -52,6 +58,9 @@ class Model(NamedTuple):
     apply: Callable[[Params, Array, Array | None], Output]
     probe: Probe
     image_shape: tuple[int, ...]
+    head_size: int
+    shared_head: bool
+    rebuild: Callable[..., "Model"]
 
 
 def head_logits(head: Params, hidden: Array) -> Array:
@@ -61,6 +70,7 @@ def head_logits(head: Params, hidden: Array) -> Array:
 
 class _Encoder(nn.Module):
     settings: ModelSettings
+    latent: bool
 
     @nn.compact
     def __call__(self, images: Array, train: bool) -> tuple[Array, Array, Array]:
@@ -69,6 +79,8 @@ class _Encoder(nn.Module):
 
         with nn.intercept_methods(reroute_convs):
             features = flatten(ENCODERS[self.settings.encoder](images, drop, self.settings.dropout))
+        if not self.latent:
+            return features, jnp.zeros_like(features), features
         mean = nn.Dense(self.settings.latent_size, name="mean")(features)
         log_std = nn.Dense(
             self.settings.latent_size,
@@ -81,11 +93,12 @@ class _Encoder(nn.Module):
 
 class _Decoder(nn.Module):
     settings: ModelSettings
+    latent: bool
     shared_outputs: int
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        for _ in range(self.settings.decoder_depth):
+        for _ in range(self.settings.decoder_depth if self.latent else 0):
             x = dense_relu(x, self.settings.decoder_width)
         if self.shared_outputs:
             x = nn.Dense(self.shared_outputs, kernel_init=nn.initializers.zeros, name="output")(x)
@@ -94,22 +107,29 @@ class _Decoder(nn.Module):
 
 class _Network(nn.Module):
     settings: ModelSettings
+    latent: bool
     shared_outputs: int
 
     @nn.compact
     def __call__(self, images: Array, train: bool) -> Output:
-        mean, log_std, features = _Encoder(self.settings, name="encoder")(images, train)
+        mean, log_std, features = _Encoder(self.settings, self.latent, name="encoder")(
+            images, train
+        )
         z = mean
-        if train and self.settings.sample_latent:
+        if self.latent and train and self.settings.sample_latent:
             z += jnp.exp(log_std) * jax.random.normal(self.make_rng("latent"), mean.shape)
-        if self.settings.decoder_features:
+        if self.latent and self.settings.decoder_features:
             z = jnp.concatenate([z, features], axis=-1)
-        hidden = _Decoder(self.settings, self.shared_outputs, name="decoder")(z)
+        hidden = _Decoder(self.settings, self.latent, self.shared_outputs, name="decoder")(z)
         return Output(mean, log_std, hidden)
 
 
 def build(
-    settings: ModelSettings, image_shape: tuple[int, ...], head_size: int, shared_head: bool = False
+    settings: ModelSettings,
+    image_shape: tuple[int, ...],
+    head_size: int,
+    shared_head: bool = False,
+    latent: bool = True,
 ) -> Model:
     """The model for images shaped (height, width, channels) and heads of `head_size` classes."""
     if min(image_shape[:2]) < (smallest := MIN_IMAGE_SIZE.get(settings.encoder, 1)):
@@ -117,7 +137,7 @@ def build(
             f"{settings.encoder} needs images of at least {smallest}x{smallest}, "
             f"not {image_shape[0]}x{image_shape[1]}; set data.image_size"
         )
-    network = _Network(settings, head_size if shared_head else 0)
+    network = _Network(settings, latent, head_size if shared_head else 0)
 
     def init(key: Array) -> Params:
         variables = network.init(key, jnp.zeros((1, *image_shape)), False)
@@ -126,7 +146,7 @@ def build(
                 f"the encoder {settings.encoder} keeps {', '.join(others)}, which no prox can "
                 "protect; use GroupNorm or LayerNorm in place of BatchNorm"
             )
-        return {"decoder": {}, **variables["params"]}
+        return {"encoder": {}, "decoder": {}, **variables.get("params", {})}
 
     def apply(params: Params, images: Array, key: Array | None) -> Output:
         rngs = None if key is None else {"params": key}  # Flax derives every stream from this one
@@ -141,4 +161,7 @@ def build(
         return {"kernel": jnp.zeros((width, head_size)), "bias": jnp.zeros(head_size)}
 
     probe = probes.build(lambda params, images: apply(params, images, None))
-    return Model(init, init_head, apply, probe, image_shape)
+    rebuild = functools.partial(
+        build, settings, image_shape, head_size, shared_head=shared_head, latent=latent
+    )
+    return Model(init, init_head, apply, probe, image_shape, head_size, shared_head, rebuild)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from drsjax import checkpoints, logs, memory, outputs, problems, results, training, workdir
+from drsjax import checkpoints, logs, memory, meta, outputs, problems, results, training, workdir
 from drsjax.errors import UserError
 from drsjax.settings import Section
 from drsjax.sweeps import cells
@@ -100,6 +100,7 @@ def _train(batch: Batch, loader: Loader) -> None:
     labels = [
         logs.Label(i, cell.name, folders[i] / "tensorboard") for i, cell in enumerate(batch.cells)
     ]
+    meta.begin(problem, name, first.experiment.methods[name], run, batch.folder, labels, each)
     states, progresses = training.train(driver, batch.folder, run, labels)
 
     rows, budgets = logs.read(batch.folder / logs.NAME), driver.schedule.budgets()

@@ -1,74 +1,118 @@
-"""What every method owes the driver, and what tells the methods apart."""
+"""The contract suite, over every method and over some that are broken on purpose."""
 
-import functools
+import dataclasses
+import re
+from pathlib import Path
 
-import chex
+import jax
 import numpy as np
+import optax
 import pytest
 import toy
 
-from drsjax import metrics
-from drsjax.methods import METHODS, learner
+from drsjax import api, cli, methods
+from drsjax.methods import METHODS, base, l2, learner, renyi_summed
+from drsjax.methods.contract import Contract
 
 
-def traced_once(method):
-    once, once_a_split = chex.assert_max_traces(n=1), chex.assert_max_traces(n=2)
-    return method._replace(
-        begin_task=once(lambda *args: method.begin_task(*args)),
-        step=once(lambda *args: method.step(*args)),
-        end_task=once(lambda *args: method.end_task(*args)),
-        predict=once_a_split(lambda *args: method.predict(*args)),
-    )
-
-
-@functools.cache
-def trained(name, **settings):
-    chex.clear_trace_counter()
-    return toy.run(toy.driver(name, wrap=traced_once, **settings))
+def failures(name, **options):
+    return {own.check: own.detail for own in api.check(name, **options) if own.passed is False}
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_learns_with_one_trace_and_a_state_of_fixed_shape(name):
-    history, accuracy = trained(name)
-    learned = accuracy[0, -1] if name == "joint" else accuracy[0].diagonal()
-    assert learned.mean() >= 0.9
-    chex.assert_trees_all_equal_shapes_and_dtypes(history[0], *history)
-    chex.assert_tree_all_finite(history)
+def test_keeps_the_contract(name):
+    assert not failures(name)
+
+
+def test_every_method_with_a_mechanism_has_an_invariant():
+    lacking = {name for name in METHODS if methods.contract_of(name).invariant is None}
+    assert lacking == {"finetune", "joint"}
+
+
+@pytest.mark.usefixtures("registry")
+def test_finds_a_penalty_that_is_always_zero(capsys):
+    def build(context, settings):
+        return l2.build(context, dataclasses.replace(settings, stability=0.0))
+
+    methods.register("idle", build, l2.Settings)
+    assert cli.main(["check", "idle", "--config.idle.stability=5"]) == 1
+    out, err = capsys.readouterr()
+    assert re.search(r"differs from finetune +FAILED", out)
+    assert err == "drsjax: error: checks that failed: idle: differs from finetune\n"
+
+
+@pytest.mark.usefixtures("registry")
+def test_finds_other_faults():
+    offsets = np.random.default_rng(0)
+
+    def build(context, settings):
+        plain, offset = learner.plain(context, optax.adam(3e-3)), offsets.normal()
+
+        def end_task(state, task, _):
+            state = learner.keep_head(state, task)
+            params = jax.tree.map(lambda w: w * (1 + 0.01 * offset), state.params)
+            return state._replace(params=params, heads=optax.tree.scale(0.9, state.heads))
+
+        return plain._replace(end_task=end_task)
+
+    methods.register("sloppy", build, l2.Settings, Contract(lambda trial: False))
+    assert failures("sloppy").keys() == {
+        "its invariant holds",
+        "reduces to finetune",
+        "a vmapped seed agrees with a lone one",
+        "padding changes nothing",
+        "finished heads stay put",
+    }
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["ewk"], "unknown method 'ewk'"),
+        (["ewc", "--config.si.stability=1"], "si.stability is not a setting of ewc"),
+        (["ewc", "--config.ewc.stability=-1"], "ewc.stability must be 0 or more"),
+        (["hat", "--scenario=class"], "hat can't be class-incremental"),
+    ],
+)
+def test_check_refuses_in_one_line(capsys, arguments, message):
+    assert message in toy.refusal(capsys, ["check", *arguments])
+
+
+def test_the_table_of_methods_says_what_each_declares():
+    page = (Path(__file__).parents[2] / "docs" / "baselines.md").read_text("utf-8")
+    table = page.partition("## The methods")[2].partition("\n## ")[0]
+    rows = re.findall(r"^\| `(\w+)` \|[^|]*\|([^|]*)\|", table, re.MULTILINE)
+    context = toy.problem().context
+    assert {name: needs.strip() for name, needs in rows} == {
+        name: ", ".join(METHODS[name].build(context, METHODS[name].Settings()).needs())
+        for name in methods.BASELINES
+    }
+
+
+def test_kl_is_renyi_at_one(monkeypatch):
+    monkeypatch.setattr(renyi_summed, "build", lambda _, settings: settings)
+    built = METHODS["kl_summed"].build(None, METHODS["kl_summed"].Settings(stability=3.0))
+    assert built == renyi_summed.Settings(stability=3.0, alpha=1.0)
+
+
+def test_single_keeps_separate_networks():
+    history, _ = toy.run(toy.driver("single"))
+    kernels = history[-1].memory["encoder"]["mean"]["kernel"][0]
     for task, state in enumerate(history):
-        head = np.s_[0, task]
-        chex.assert_trees_all_equal(toy.seed(state.heads, head), toy.seed(history[-1].heads, head))
-
-
-@pytest.mark.parametrize("name", ["kl_summed", "renyi_summed", "kfac_summed"])
-def test_a_summed_penalty_acts_and_at_zero_is_finetuning(name):
-    plain, on, off = (
-        history[-1].params["encoder"]["mean"]["kernel"]
-        for history, _ in (
-            trained("finetune"),
-            trained(name),
-            trained(name, stability=0.0),
-        )
-    )
-    np.testing.assert_allclose(off, plain, atol=1e-4)
-    assert np.abs(on - plain).max() > 1e-2
-
-
-def test_kl_is_renyi_at_one():
-    chex.assert_trees_all_equal(trained("kl_summed")[0], trained("renyi_summed", alpha=1.0)[0])
-
-
-def test_single_keeps_separate_networks_and_cannot_forget():
-    history, accuracy = trained("single")
-    networks = history[-1].memory
-    for task, state in enumerate(history):
-        network = toy.seed(learner.shared(state.params), 0)
-        chex.assert_trees_all_equal(toy.seed(networks, np.s_[0, task]), network)
-    kernels = networks["encoder"]["mean"]["kernel"][0].reshape(3, -1)
-    assert abs(np.corrcoef(kernels)[0, 1]) < 0.2
-    assert metrics.bwt(accuracy) == 0
+        np.testing.assert_array_equal(kernels[task], state.params["encoder"]["mean"]["kernel"][0])
+    assert abs(np.corrcoef(kernels.reshape(3, -1))[0, 1]) < 0.2
 
 
 def test_joint_measures_only_the_last_row():
-    accuracy = trained("joint")[1][0]
+    accuracy = toy.run(toy.driver("joint"))[1][0]
     assert np.isnan(accuracy[:-1]).all()
     assert not np.isnan(accuracy[-1]).any()
+
+
+def test_without_the_latent_a_head_takes_the_features():
+    problem = toy.problem()
+    method = problem.method("finetune", base.MethodSettings(latent=False))
+    params = jax.eval_shape(method.init, jax.random.key(0)).params
+    assert not params["decoder"]
+    assert "mean" not in params["encoder"]
+    assert params["head"]["kernel"].shape == (64, 2)

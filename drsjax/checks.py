@@ -1,0 +1,236 @@
+"""The contract suite: what every method owes the driver, tried on three tiny tasks."""
+
+import collections
+import functools
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from drsjax import batch, checkpoints, data, problems
+from drsjax.driver import Driver
+from drsjax.errors import naming
+from drsjax.methods import METHODS, contract_of, learner
+from drsjax.methods.base import Method, MethodSettings, PyTree, take
+from drsjax.methods.contract import Trial, flat
+from drsjax.models import ENCODERS, layers
+from drsjax.problems import Problem
+from drsjax.programs import Traced
+from drsjax.settings import DataSettings, ModelSettings, RunSettings, TrainSettings
+
+_MODEL = ModelSettings(encoder="tiny (for checks)", latent_size=8, decoder_depth=0)
+_TRAIN = TrainSettings(epochs=20, batch_size=16, learning_rate=3e-3)  # 75 steps: 5 of padding
+_NUM_TASKS, _SEED, _LEARNED = 3, 1, 0.8
+# Runs are compared by their distance, as a share of how far training moved the weights.
+_SAME = 2e-3
+
+
+class Verdict(NamedTuple):
+    """One check. `passed` is None if it does not apply, and `detail` gives what was measured."""
+
+    check: str
+    passed: bool | None
+    detail: str
+
+
+def _tiny(x: Array, *_: Any) -> Array:
+    return layers.dense_relu(layers.flatten(jax.nn.relu(layers.Conv(12, stride=2)(x))), 32)
+
+
+def _problem(scenario: str, *seeds: int) -> Problem:
+    """Each class is one random picture under heavy noise, so that no loss vanishes."""
+    rng, labels = np.random.RandomState(0), np.arange(2 * _NUM_TASKS).repeat(30)
+    pictures = rng.normal(128, 35, (2 * _NUM_TASKS, 4, 4, 1))[labels]
+    x, x_test = (rng.normal(pictures, 35).clip(0, 255).astype(np.uint8) for _ in range(2))
+    dataset = data.from_arrays(x_train=x, y_train=labels, x_test=x_test, y_test=labels)
+    dealing = DataSettings(scenario=scenario, num_tasks=_NUM_TASKS, validation_fraction=0.0)
+    return problems.build(dataset, dealing, _MODEL, _TRAIN, seeds)
+
+
+class _Run(NamedTuple):
+    """The states before any task and after each, and the accuracies on each task as it ended."""
+
+    states: list[PyTree]
+    learned: list[np.ndarray]
+
+    def of(self, place: int) -> list[PyTree]:
+        return [take(state, place) for state in self.states]
+
+
+def _run(driver: Driver, evaluate: bool = False) -> _Run:
+    states = driver.init()
+    run = _Run([driver.to_host(states)], [])
+    for stage in range(driver.schedule.num_stages):
+        driver.begin_task(states, stage)
+        driver.train(states, stage)
+        driver.end_task(states, stage)
+        run.states.append(driver.to_host(states))
+        if evaluate:
+            run.learned.append(driver.evaluate(states, driver.schedule.num_tasks_seen(stage))[0])
+    return run
+
+
+def _interrupted(driver: Driver) -> PyTree:
+    """The last state of a run that goes through a checkpoint early in its last stage."""
+    states, last = driver.init(), driver.schedule.num_stages - 1
+    for stage in range(last + 1):
+        driver.begin_task(states, stage)
+        driver.train(states, stage, seconds=0)
+        if stage == last:
+            with tempfile.TemporaryDirectory() as folder:
+                checkpoints.save(Path(folder), 0, driver.to_host(states))
+                like = driver.to_host(driver.init())
+                states = driver.to_chunks(checkpoints.restore(Path(folder, "0"), like))
+        if driver.schedule.num_blocks(stage) > 1:
+            driver.train(states, stage, first=1)
+        driver.end_task(states, stage)
+    return driver.to_host(states)
+
+
+def _weights(state: PyTree) -> np.ndarray:
+    return flat(learner.network(state.params) if isinstance(state, learner.State) else state)
+
+
+def _distance(states: list[PyTree], others: list[PyTree], stage: int = -1) -> float:
+    ours, theirs = _weights(states[stage]), _weights(others[stage])
+    if ours.shape != theirs.shape:
+        return np.inf
+    moved = np.linalg.norm(theirs - _weights(others[0]))
+    return float(np.linalg.norm(ours - theirs) / max(moved, 1e-3 * np.linalg.norm(theirs)))
+
+
+def _equal(a: PyTree, b: PyTree) -> bool:
+    return np.array_equal(flat(a), flat(b), equal_nan=True)
+
+
+@functools.lru_cache(maxsize=8)
+def _reference(name: str, build: Any, settings: MethodSettings, scenario: str) -> list[PyTree]:
+    """`build` is there for the cache, since a name may be registered anew."""
+    return _run(_problem(scenario, _SEED).driver(name, settings, RunSettings())).of(0)
+
+
+def _like(name: str, settings: MethodSettings, scenario: str) -> list[PyTree]:
+    """The states of another method, under the settings that both have."""
+    module = METHODS[name]
+    shared = vars(module.Settings()).keys() & vars(settings).keys()
+    own = module.Settings(**{key: getattr(settings, key) for key in shared})
+    return _reference(name, module.build, own, scenario)
+
+
+class _Subject:
+    """A method's runs: seed 1 alone, and in a vmap beside seed 0 and itself at strength zero."""
+
+    def __init__(self, name: str, changes: Mapping[str, Any], scenario: str) -> None:
+        self.name, self.scenario, self.contract = name, scenario, contract_of(name)
+        with naming(name, "."):
+            self.settings = METHODS[name].Settings(**{**self.contract.settings, **changes})
+        self.problem = problem = _problem(scenario, _SEED)
+        self.method = problem.method(name, self.settings)
+        self.traces: collections.Counter[str] = collections.Counter()
+        traced = problems.traced(problem.train, self.settings)
+        arguments = problem.dataset, problem.streams, [traced], problem.train, RunSettings()
+        self.driver = Driver(self._counting, *arguments)
+        self.alone = _run(self.driver, evaluate=True)
+        self.states = self.alone.of(0)
+
+        off = self.contract.off
+        self.has_base = off is not None and off.keys() <= traced.keys()
+        each = [traced, traced, {**traced, **(off if self.has_base and off else {})}]
+        mapped = _problem(scenario, 0, _SEED, _SEED)
+        self.mapped = _run(mapped.driver(name, self.settings, RunSettings(len(each)), each))
+
+    def _counting(self, traced: Traced) -> Method:
+        method = problems.build_method(self.name, self.problem.context, self.settings, traced)
+
+        def counted(part: str) -> Callable[..., Any]:
+            def call(*arguments: Any) -> Any:
+                self.traces[part] += 1
+                return getattr(method, part)(*arguments)
+
+            return call
+
+        parts: Any = {part: counted(part) for part in ("begin_task", "step", "end_task", "predict")}
+        return method._replace(**parts)
+
+    def trial(self) -> Trial:
+        schedule, dataset = self.driver.schedule, self.problem.dataset
+        picks = take(schedule.block(0, 0, 1)[0], 0)
+        examples = batch.Examples._make(dataset[:2])
+        some = _gather(examples, schedule.seed(0, 0).table, picks, jax.random.key(0))
+        context = problems.for_method(self.problem.context, self.settings)
+        return Trial(self.method, context, self.settings, self.states, jax.device_get(some))
+
+
+_gather = jax.jit(batch.gather)
+
+
+def _own_claims(subject: _Subject) -> Iterator[Verdict]:
+    name, contract, states = subject.name, subject.contract, subject.states
+    if invariant := contract.invariant:
+        text = (invariant.__doc__ or invariant.__name__).strip().splitlines()[0]
+        yield Verdict("its invariant holds", bool(invariant(subject.trial())), text)
+    else:
+        yield Verdict("its invariant holds", None, "It declares none.")
+
+    rivals = sorted({"finetune", contract.base} - {name})
+    bases = {rival: _like(rival, subject.settings, subject.scenario) for rival in rivals}
+    for rival, theirs in bases.items():
+        apart = _distance(states, theirs)
+        yield Verdict(f"differs from {rival}", apart > _SAME, f"Distance {apart:.2g}.")
+    if subject.has_base and contract.base in bases:
+        stage = 1 if contract.first_task_only else -1
+        apart = _distance(subject.mapped.of(2), bases[contract.base], stage)
+        where = [f"{key}={value:g}" for key, value in (contract.off or {}).items()]
+        where += ["the first task"] * contract.first_task_only
+        detail = f"Distance {apart:.2g}, for {' and '.join(where)}."
+        yield Verdict(f"reduces to {contract.base}", apart < _SAME, detail)
+    else:
+        yield Verdict("reduces to a base case", None, "It declares none.")
+
+
+def _common_claims(subject: _Subject) -> Iterator[Verdict]:
+    method, driver, states = subject.method, subject.driver, subject.states
+    last = [own[0, 0 if method.joint else -1 :] for own in subject.alone.learned]
+    learned = np.concatenate(last if subject.scenario == "task" else last[:1]).mean()
+    yield Verdict("learns", bool(learned >= _LEARNED), f"Accuracy {learned:.0%} as a task ends.")
+
+    layouts = {repr(jax.tree.map(lambda a: (a.shape, a.dtype), state)) for state in states}
+    sound = len(layouts) == 1 and bool(np.isfinite(flat(states)).all())
+    yield Verdict("keeps a finite state of one shape", sound, "")
+    # Testing and validation have a program each.
+    extra = [part for part, count in subject.traces.items() if count > 1 + (part == "predict")]
+    yield Verdict("a new task compiles nothing", not extra, ", ".join(extra))
+
+    unseen = _run(driver).states[-1]
+    yield Verdict("evaluation changes no state", _equal(unseen, subject.alone.states[-1]), "")
+    yield Verdict("a resumed run is the same", _equal(_interrupted(driver), unseen), "")
+    apart = _distance(subject.mapped.of(1), states)
+    yield Verdict("a vmapped seed agrees with a lone one", apart < _SAME, f"Distance {apart:.2g}.")
+
+    padded = driver.init()
+    driver.begin_task(padded, 0)
+    before = take(driver.to_host(padded), 0)
+    driver.train(padded, 0, first=-1, seconds=0)
+    yield Verdict("padding changes nothing", _equal(before, take(driver.to_host(padded), 0)), "")
+
+    if method.moves_heads or subject.scenario != "task" or not hasattr(states[0], "heads"):
+        reason = "It says that they move." if method.moves_heads else "It has no `heads`."
+        yield Verdict("finished heads stay put", None, reason)
+    else:
+        heads = [(own.heads, states[-1].heads) for own in states[1:]]
+        still = all(_equal(take(a, t), take(b, t)) for t, (a, b) in enumerate(heads))
+        yield Verdict("finished heads stay put", still, "")
+
+
+def check(name: str, changes: Mapping[str, Any], scenario: str = "task") -> list[Verdict]:
+    """Runs the suite on a method, with `changes` to its settings. It does not meta-train."""
+    ENCODERS[_MODEL.encoder] = _tiny
+    try:
+        subject = _Subject(name, changes, scenario)
+        return [*_own_claims(subject), *_common_claims(subject)]
+    finally:
+        del ENCODERS[_MODEL.encoder]

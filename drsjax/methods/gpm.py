@@ -1,0 +1,19 @@
+"""`gpm`: gradient projection memory (Saha, Garg and Roy 2021).
+
+With M a basis of a layer's inputs in the earlier tasks, its update U becomes U - M Mᵀ U.
+"""
+
+import jax.numpy as jnp
+
+from drsjax.methods.base import Context, Method
+from drsjax.methods.contract import Contract
+from drsjax.methods.parts import subspace
+
+Settings = subspace.SubspaceSettings
+
+
+def build(context: Context, settings: Settings) -> Method:
+    return subspace.build(context, settings, jnp.ones_like)
+
+
+CONTRACT = Contract(subspace.stays_outside, subspace.OFF)

@@ -1,0 +1,61 @@
+"""A learner that trains every task's head: `params["head"]` is the whole stack."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from drsjax.batch import Batch
+from drsjax.methods import base, learner
+from drsjax.methods.base import Context, Method, PyTree
+from drsjax.methods.learner import State
+from drsjax.models import Model, Params
+
+
+def logits(heads: Params, hidden: Array) -> Array:
+    """Shaped (example, head, output). A shared head is the only one."""
+    if not heads:
+        return hidden[:, None]
+    return jnp.einsum("bh,thc->btc", hidden, heads["kernel"]) + heads["bias"][None]
+
+
+def own_logits(heads: Params, hidden: Array, tasks: Array) -> Array:
+    """Those of each example's own task."""
+    if not heads:
+        return hidden
+    chosen = jax.nn.one_hot(tasks, len(heads["bias"]))
+    return (chosen[..., None] * logits(heads, hidden)).sum(axis=1)
+
+
+def loss(model: Model) -> Callable[[Params, Batch], Array]:
+    """f, for a batch that may mix tasks."""
+
+    def mixed(params: Params, batch: Batch) -> Array:
+        hidden = model.apply(params, batch.images, batch.key).hidden
+        return base.cross_entropy(own_logits(params["head"], hidden, batch.tasks), batch)
+
+    return mixed
+
+
+def keep_heads(state: State) -> State:
+    return state._replace(heads=state.params["head"])
+
+
+def plain(
+    context: Context,
+    optimizer: optax.GradientTransformation,
+    memory: Callable[[Params], PyTree] = lambda params: (),
+) -> Method:
+    """`learner.plain`, with all the heads in training."""
+
+    def stacked(params: Params, _: Array) -> Params:
+        return params | {"head": base.zeros_stack(params["head"], context.num_tasks)}
+
+    return learner.plain(context, optimizer, memory, stacked)._replace(
+        begin_task=lambda state, _: state._replace(optimizer_state=optimizer.init(state.params)),
+        step=lambda state, _, block: learner.descend(loss(context.model), optimizer, state, block),
+        end_task=lambda state, *_: keep_heads(state),
+        moves_heads=True,
+    )

@@ -1,0 +1,125 @@
+"""Keeps each layer's updates out of the subspace that its inputs spanned in earlier tasks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from drsjax import curvature
+from drsjax.batch import Batch
+from drsjax.methods import base, learner
+from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
+from drsjax.methods.contract import Trial, flat
+from drsjax.methods.learner import State
+from drsjax.methods.parts import units, updates
+from drsjax.models import Params
+from drsjax.settings import NON_NEGATIVE, POSITIVE, setting
+
+OFF = {"slack": 1.0, "tightening": 0.0}
+_MIN_SLACK = 0.1  # of the setting; where the authors' ten tasks end
+_NOISE = 1e-6  # An eigenvalue below this share of the trace is rounding.
+
+
+@dataclass(frozen=True)
+class SubspaceSettings(updates.UpdateSettings):
+    slack: float = setting(
+        0.03,
+        "The share of a task's input energy that may lie outside the basis: 1 - threshold.",
+        POSITIVE,
+        traced=True,
+        search=10,
+    )
+    tightening: float = setting(
+        0.1, "Each task lowers the slack by this share, down to a tenth.", NON_NEGATIVE, traced=True
+    )
+    examples: int = setting(256, "Examples of a task in its basis; 0 takes all.", NON_NEGATIVE)
+
+
+class Subspace(NamedTuple):
+    """Of one layer's inputs, the bias's among them.
+
+    Attributes:
+        basis: M, a square matrix: orthonormal columns, then columns of zeros.
+        shares: lambda, how much of an update each column removes.
+    """
+
+    basis: Array
+    shares: Array
+
+
+def extended(basis: Array, moment: Array, slack: Any) -> Array:
+    """Adds the fewest directions that leave at most `slack` of the moment's trace outside."""
+    outside = jnp.eye(len(basis)) - basis @ basis.T
+    vectors, values, _ = curvature.factorizer()(outside @ moment @ outside)
+    trace = jnp.trace(moment)
+    needed = (values.cumsum() > (slack + _NOISE) * trace) & (values > _NOISE * trace)
+    new = jnp.flip(outside @ vectors * needed[None], axis=1)
+    return basis + jnp.roll(new, basis.any(axis=0).sum(), axis=1)
+
+
+def build(context: Context, settings: SubspaceSettings, share: Callable[[Array], Array]) -> Method:
+    """`share(sizes)` gives what a task adds to lambda, from its root energy along each column."""
+    model, optimizer = context.model, updates.chosen(context, settings)
+
+    def no_subspaces(params: Params) -> dict[str, Subspace]:
+        matrices, _ = curvature.split(learner.network(params), units.layers(model))
+        sizes = {name: len(matrix) for name, matrix in matrices.items()}
+        return {name: Subspace(jnp.zeros((n, n)), jnp.zeros(n)) for name, n in sizes.items()}
+
+    def step(state: State, task: Task, block: Batch) -> tuple[State, Info]:
+        def project(update: Params, **_: Any) -> Params:
+            matrices, others = curvature.split(learner.network(update), state.memory)
+            kept = {name: u - removers[name] @ u for name, u in matrices.items()}
+            # A normalisation learns one task only.
+            return curvature.join(update, kept, {k: u * (task.id == 0) for k, u in others.items()})
+
+        _, removers = state.optimizer_state
+        moments = state._replace(optimizer_state=state.optimizer_state[0])
+        f = base.task_loss(model)
+        new, info = learner.descend(f, updates.then(optimizer, project), moments, block)
+        return new._replace(optimizer_state=(new.optimizer_state, removers)), info
+
+    def end_task(state: State, task: Task, sum_over_task: SumOverTask) -> State:
+        def moments(batch: Batch) -> dict[str, Array]:
+            network, found = learner.network(state.params), {}
+            for path, x in model.probe(network, batch.images, {})[1].items():
+                x = curvature.with_bias(network, ".".join(path), x.reshape(len(x), -1, x.shape[-1]))
+                rows = (x * batch.weights[:, None, None]).reshape(-1, x.shape[-1])
+                found[".".join(path)] = rows.T @ rows
+            return found
+
+        slack = settings.slack * jnp.maximum(1 - settings.tightening * task.id, _MIN_SLACK)
+        memory = {}
+        for name, moment in sum_over_task(moments).items():
+            basis = extended(state.memory[name].basis, moment, slack)
+            sizes = jnp.sqrt(jnp.maximum((basis * (moment @ basis)).sum(axis=0), 0))
+            memory[name] = Subspace(basis, jnp.minimum(state.memory[name].shares + share(sizes), 1))
+        return learner.keep_head(state, task)._replace(memory=memory)
+
+    plain = learner.plain(context, optimizer, no_subspaces)
+
+    def with_removers(state: State) -> State:
+        """M diag(lambda) Mᵀ is formed once a task, and lasts as long as the optimiser's state."""
+        removers = {name: (m * shares[None]) @ m.T for name, (m, shares) in state.memory.items()}
+        return state._replace(optimizer_state=(state.optimizer_state, removers))
+
+    return plain._replace(
+        init=lambda key: with_removers(plain.init(key)),
+        begin_task=lambda state, task: with_removers(plain.begin_task(state, task)),
+        step=step,
+        end_task=end_task,
+        pass_size=settings.examples,
+    )
+
+
+def stays_outside(trial: Trial) -> bool:
+    """The next task moves no layer along a direction that is fully protected."""
+    first, second = trial.states[1:3]
+    moves = jax.tree.map(np.subtract, *(learner.network(state.params) for state in (second, first)))
+    moves = jax.jit(lambda moves: curvature.split(moves, first.memory)[0])(moves)
+    along = [m.T[shares > 0.9999] @ np.asarray(moves[k]) for k, (m, shares) in first.memory.items()]
+    return all(own.size and np.abs(own).max() < 1e-3 * np.abs(flat(moves)).max() for own in along)
