@@ -20,7 +20,7 @@ from drsjax.settings import DataSettings
 from drsjax.sweeps import grid, jobs, runner
 from drsjax.sweeps.cells import Loader
 
-SEED, TRIALS, CLASSES = 100, 3, 50
+SEED, CLASSES = 100, 50
 
 # In order, the settings to climb, each with its first value and its factor.
 Knobs = Mapping[str, tuple[float, float]]
@@ -47,27 +47,29 @@ KNOBS: dict[str, Knobs] = {
     "ban": {"mask_rate": (50, 3), **RATE},
     "replay": {**SLOW, "stability": (1, 3)},
     "agem": {"rate_factor": (0.16, 2.5)},
-    "pocl": {**SLOW, "lookahead": (0.03, 3)},
+    "pocl": {"rate_factor": (0.4, 2.5), "lookahead": (0.03, 3)},
     "sbmcl": {**RATE},
 }
 
 
-def climb(knobs: Knobs, score: Callable[[dict[str, float]], float]) -> list[dict[str, Any]]:
-    """`TRIALS` trials. Each lap over the knobs takes the square roots of the last one's factors."""
+def climb(
+    knobs: Knobs, score: Callable[[dict[str, float]], float], count: int
+) -> list[dict[str, Any]]:
+    """`count` trials. Each lap over the knobs takes the square roots of the last one's factors."""
     best = {key: float(start) for key, (start, _) in knobs.items()}
     trials: list[dict[str, Any]] = [{"settings": best, "validation_acc": score(best)}]
 
     def improves(key: str, factor: float) -> bool:
         nonlocal best
         trial = best | {key: float(f"{best[key] * factor:.2g}")}
-        if len(trials) == TRIALS or any(trial == own["settings"] for own in trials):
+        if len(trials) == count or any(trial == own["settings"] for own in trials):
             return False
         record = max(own["validation_acc"] for own in trials)
         trials.append({"settings": trial, "validation_acc": (acc := score(trial))})
         best = trial if acc > record else best
         return acc > record
 
-    for lap, (key, (_, factor)) in itertools.product(range(TRIALS), knobs.items()):
+    for lap, (key, (_, factor)) in itertools.product(range(count), knobs.items()):
         for direction in (1, -1):
             while improves(key, factor ** (direction / 2**lap)):
                 pass
@@ -88,6 +90,7 @@ def main() -> None:
     parser.add_argument("--path", default="", help="a local copy of the data")
     parser.add_argument("--meta-path", default="", help="a local copy of sbmcl's meta_data")
     parser.add_argument("--methods", nargs="+", default=list(KNOBS), choices=KNOBS)
+    parser.add_argument("--trials", type=int, default=3, help="for each method")
     options = parser.parse_args()
     changes = {"seeds": (SEED,), "data.num_tasks": 5, "sbmcl.meta_path": options.meta_path}
     _, values = config.resolve(options.config, changes | {"finetune.latent": False})
@@ -104,9 +107,10 @@ def main() -> None:
             print(
                 f"{point.label}: ACC {validation['acc'][0]}, BWT {validation['bwt'][0]}", flush=True
             )
-            return validation["acc"][0] or 0.0  # A trial that diverged scores 0.
+            # A trial that diverged scores 0, and rounding keeps a tie a tie.
+            return round(validation["acc"][0] or 0.0, 6)
 
-        trials = climb(KNOBS[method], score)
+        trials = climb(KNOBS[method], score, options.trials)
         workdir.write_json(root / "trials.json", {"method": method, "seed": SEED, "trials": trials})
 
 

@@ -71,6 +71,7 @@ def test_from_folders_with_the_old_files_gone(tmp_path, interrupt_save, capsys):
         ("single", "task", (2, 2, 3), 1),
         ("drs_kfac", "class", (2, 2, 3), 4),
         ("drs_paper", "class", (2, 2, 3), 64),
+        ("replay", "class", (2, 2, 3), 8),
     ],
 )
 def test_one_task_at_a_time(method, scenario, sizes, multiple, tmp_path):

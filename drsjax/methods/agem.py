@@ -12,7 +12,7 @@ import numpy as np
 import optax
 
 from drsjax.batch import Batch
-from drsjax.methods import learner
+from drsjax.methods import base, learner
 from drsjax.methods.base import Context, Info, Method, Task
 from drsjax.methods.contract import Contract, Trial, flat
 from drsjax.methods.learner import State
@@ -22,7 +22,7 @@ from drsjax.models import Params
 
 @dataclass(frozen=True)
 class Settings(buffer.BufferSettings, updates.UpdateSettings):
-    pass
+    rate_factor: float = base.rate_factor(0.4)
 
 
 def project(update: Any, reference: Any) -> Any:

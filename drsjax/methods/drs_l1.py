@@ -11,7 +11,7 @@ from drsjax.methods.parts import diagonal_drs
 
 @dataclass(frozen=True)
 class Settings(diagonal_drs.Settings):
-    stability: float = base.stability(3.0, "lambda, the weight of g.")
+    stability: float = base.stability(15.0, "lambda, the weight of g.")
 
 
 def build(context: Context, settings: Settings) -> Method:

@@ -22,7 +22,7 @@ from drsjax.settings import one_of, setting
 
 @dataclass(frozen=True)
 class Settings(diagonal.DiagonalSettings):
-    stability: float = base.stability(300.0, "lambda, the weight of the penalty.")
+    stability: float = base.stability(100.0, "lambda, the weight of the penalty.")
     anchors: str = setting(
         "last",
         "One pull to the last weights, by the tasks' mean Fisher, or a pull for each task.",

@@ -3,13 +3,18 @@
 With M a basis of a layer's inputs in the earlier tasks, its update U becomes U - M Mᵀ U.
 """
 
+from dataclasses import dataclass
+
 import jax.numpy as jnp
 
 from drsjax.methods.base import Context, Method
 from drsjax.methods.contract import Contract
 from drsjax.methods.parts import subspace
 
-Settings = subspace.SubspaceSettings
+
+@dataclass(frozen=True)
+class Settings(subspace.SubspaceSettings):
+    slack: float = subspace.slack(0.09)
 
 
 def build(context: Context, settings: Settings) -> Method:

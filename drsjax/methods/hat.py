@@ -30,7 +30,7 @@ _MIN_GATE = 1e-8  # ReLU has no slope at exactly 0, so a unit shut that far coul
 @dataclass(frozen=True)
 class Settings(updates.UpdateSettings):
     sparsity: float = setting(
-        0.75,
+        0.066,
         "c, the price of the free units that a task takes.",
         NON_NEGATIVE,
         traced=True,
@@ -116,4 +116,4 @@ def keeps_old_logits(trial: Trial) -> bool:
     return trial.drift() < 0.01
 
 
-CONTRACT = Contract(keeps_old_logits, off=None, settings={"sparsity": 0.1})
+CONTRACT = Contract(keeps_old_logits, off=None)

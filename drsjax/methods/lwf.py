@@ -27,7 +27,8 @@ _ROUNDING = 1e-4
 
 @dataclass(frozen=True)
 class Settings(base.BaselineSettings):
-    stability: float = base.stability(2.0, "The weight of the distillation.")
+    rate_factor: float = base.rate_factor(0.4)
+    stability: float = base.stability(0.67, "The weight of the distillation.")
     temperature: float = setting(2.0, "T, which softens both answers.", POSITIVE, traced=True)
 
 

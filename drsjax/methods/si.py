@@ -28,7 +28,7 @@ from drsjax.settings import POSITIVE, setting
 
 @dataclass(frozen=True)
 class Settings(base.BaselineSettings):
-    stability: float = base.stability(100.0, "2c, the weight of the penalty.")
+    stability: float = base.stability(50.0, "2c, the weight of the penalty.")
     damping: float = setting(0.1, "xi, added to a weight's squared move.", POSITIVE, traced=True)
 
 

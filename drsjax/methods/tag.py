@@ -28,7 +28,7 @@ _B1, _B2, _EPSILON = 0.9, 0.99, 1e-8
 
 @dataclass(frozen=True)
 class Settings(base.BaselineSettings):
-    rate_factor: float = base.rate_factor(0.25)
+    rate_factor: float = base.rate_factor(0.16)
     sharpness: float = setting(
         5.0, "b, how much the cosines matter.", NON_NEGATIVE, traced=True, search=3
     )

@@ -28,6 +28,7 @@ _SHARE = Rule("in (0, 1]", lambda value: 0 < value <= 1)
 
 @dataclass(frozen=True)
 class Settings(base.BaselineSettings):
+    rate_factor: float = base.rate_factor(2.5)
     capacity: float = setting(0.5, "c, the share of each layer in a mask.", _SHARE, traced=True)
 
 

@@ -22,7 +22,7 @@ class Settings(diagonal.DiagonalSettings):
     mask_old_classes: bool = setting(True, base.MASK_OLD_CLASSES)
     latent: bool = setting(True, base.LATENT)
     temperature: float = setting(2.0, "Divides the logits in the Fisher.", POSITIVE, traced=True)
-    stability: float = base.stability(300.0, "lambda, the weight of g.")
+    stability: float = base.stability(500.0, "lambda, the weight of g.")
     step_size: float = setting(1.0, "gamma, the prox parameter.", POSITIVE, traced=True)
     relaxation: float = setting(1.0, "The share of y - x added to u.", RELAXATION, traced=True)
     inner_steps: int = setting(10, "K, the updates in prox_f.", POSITIVE)

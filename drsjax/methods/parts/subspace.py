@@ -24,15 +24,14 @@ _MIN_SLACK = 0.1  # of the setting; where the authors' ten tasks end
 _NOISE = 1e-6  # An eigenvalue below this share of the trace is rounding.
 
 
+def slack(default: float) -> Any:
+    text = "The share of a task's input energy that may lie outside the basis: 1 - threshold."
+    return setting(default, text, POSITIVE, traced=True, search=10)
+
+
 @dataclass(frozen=True)
 class SubspaceSettings(updates.UpdateSettings):
-    slack: float = setting(
-        0.03,
-        "The share of a task's input energy that may lie outside the basis: 1 - threshold.",
-        POSITIVE,
-        traced=True,
-        search=10,
-    )
+    slack: float = slack(0.03)
     tightening: float = setting(
         0.1, "Each task lowers the slack by this share, down to a tenth.", NON_NEGATIVE, traced=True
     )
@@ -92,10 +91,10 @@ def build(context: Context, settings: SubspaceSettings, share: Callable[[Array],
                 found[".".join(path)] = rows.T @ rows
             return found
 
-        slack = settings.slack * jnp.maximum(1 - settings.tightening * task.id, _MIN_SLACK)
+        allowed = settings.slack * jnp.maximum(1 - settings.tightening * task.id, _MIN_SLACK)
         memory = {}
         for name, moment in sum_over_task(moments).items():
-            basis = extended(state.memory[name].basis, moment, slack)
+            basis = extended(state.memory[name].basis, moment, allowed)
             sizes = jnp.sqrt(jnp.maximum((basis * (moment @ basis)).sum(axis=0), 0))
             memory[name] = Subspace(basis, jnp.minimum(state.memory[name].shares + share(sizes), 1))
         return learner.keep_head(state, task)._replace(memory=memory)
