@@ -43,6 +43,7 @@ def get_config() -> ConfigDict:
         ban={"mask_rate": 150.0},
         replay={"rate_factor": 1.0},
         agem={"rate_factor": 1.0},
-        sbmcl={"rate_factor": 1.0, "meta_data": "omniglot", "meta_invert": True},
+        pocl={"rate_factor": 2.5},
+        sbmcl={"rate_factor": 2.5, "meta_data": "omniglot", "meta_invert": True},
     )
     return config

@@ -5,6 +5,7 @@
 
 It climbs one setting at a time: up by its factor while that helps, or else down, and then the next
 setting. A CIFAR-100 trial has only five of the ten tasks. No trial sees the test split.
+DIR/tuning.json gets the scores.
 """
 
 import argparse
@@ -96,6 +97,7 @@ def main() -> None:
     _, values = config.resolve(options.config, changes | {"finetune.latent": False})
     loader = Loader(first_classes(DataSettings(values["data.name"], options.path)), blind=True)
 
+    trials = {}
     for method in options.methods:
         root = options.workdir / method
 
@@ -110,8 +112,8 @@ def main() -> None:
             # A trial that diverged scores 0, and rounding keeps a tie a tie.
             return round(validation["acc"][0] or 0.0, 6)
 
-        trials = climb(KNOBS[method], score, options.trials)
-        workdir.write_json(root / "trials.json", {"method": method, "seed": SEED, "trials": trials})
+        trials[method] = climb(KNOBS[method], score, options.trials)
+    workdir.write_json(options.workdir / "tuning.json", {"seed": SEED, "trials": trials})
 
 
 if __name__ == "__main__":

@@ -43,7 +43,7 @@ def test_meta_trains_resumes_and_then_needs_no_meta_data(toy_npz, tmp_path, inte
 
     with (tmp_path / "whole/sbmcl/meta/steps.csv").open() as log:
         losses = [float(row["loss"]) for row in csv.DictReader(log)]
-    assert losses[-1] < losses[0] / 2
+    assert losses[-1] < losses[0] / 2 < np.log(4) / 2  # It starts no worse than guessing.
     assert json.loads((tmp_path / "whole/sbmcl/results.json").read_text())["acc"][0] > 0.8
 
     path.unlink()

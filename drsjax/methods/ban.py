@@ -27,6 +27,7 @@ from drsjax.settings import POSITIVE, setting
 @dataclass(frozen=True)
 class Settings(structure.StructureSettings):
     stability: float = base.stability(0.1, "kappa, the weight of the KL terms.", search=0)
+    mask_rate: float = structure.mask_rate(150.0)
     depth: int = setting(3, "K, the most levels, the encoder among them.", POSITIVE)
     prior_kept: float = setting(300.0, "a, of each stick's first Beta.", POSITIVE, traced=True)
     prior_dropped: float = setting(200.0, "b, of the same.", POSITIVE, traced=True)
@@ -92,4 +93,6 @@ def build(context: Context, settings: Settings) -> Method:
     )
 
 
-CONTRACT = Contract(structure.ignores_masked_weights, off=None, settings={"temperature": 1.0})
+CONTRACT = Contract(
+    structure.ignores_masked_weights, off=None, settings={"temperature": 1.0, "mask_rate": 20.0}
+)

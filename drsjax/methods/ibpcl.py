@@ -25,7 +25,7 @@ _FIRST_TEMPERATURE, _LAST_TEMPERATURE = 10.0, 0.3
 @dataclass(frozen=True)
 class Settings(structure.StructureSettings):
     concentration: float = setting(
-        0.5, "The first alpha, as a share of each layer's units.", POSITIVE, traced=True
+        0.5, "The first alpha, as a share of each layer's units.", POSITIVE, traced=True, search=2
     )
 
 

@@ -82,11 +82,11 @@ def build(context: Context, settings: Settings) -> Method:
         taught, tested = embed(params, jax.lax.collapse(images, 0, 3), episode.key).reshape(
             2, -1, size
         )
-        # Groups of the same class count as the first of them.
-        first = (episode.labels[:, None] == episode.labels[None]).argmax(axis=1)
-        membership = jax.nn.one_hot(first.repeat(settings.shots), settings.ways)
-        logits = scores(params, sums(taught, membership), tested)
-        return optax.softmax_cross_entropy(logits, membership).mean()
+        # Two groups of one class are both right. Merged, they would win by their larger n alone.
+        groups = jnp.eye(settings.ways).repeat(settings.shots, axis=0)
+        right = episode.labels.repeat(settings.shots)[:, None] == episode.labels[None]
+        log_p = jax.nn.log_softmax(scores(params, sums(taught, groups), tested))
+        return -jax.nn.logsumexp(log_p, axis=1, where=right).mean()
 
     def end_task(state: State, task: Task, sum_over_task: SumOverTask) -> State:
         def observe(batch: Batch) -> Sums:

@@ -24,6 +24,7 @@ from drsjax.settings import FRACTION, setting
 
 @dataclass(frozen=True)
 class Settings(gaussian.GaussianSettings):
+    initial_std: float = gaussian.initial_std(0.01)
     warm_up: float = setting(
         0.3, "The share of the first task that fits the means alone.", FRACTION, traced=True
     )

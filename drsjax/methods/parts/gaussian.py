@@ -28,7 +28,7 @@ def initial_std(default: float) -> Any:
 @dataclass(frozen=True)
 class GaussianSettings(base.BaselineSettings):
     stability: float = base.stability(1.0, "The weight of the KL terms.", search=0)
-    initial_std: float = initial_std(0.02)
+    initial_std: float = initial_std(1e-3)
     spread_rate: float = setting(1.0, SPREAD_RATE, POSITIVE, traced=True)
     test_samples: int = setting(
         4, "Networks drawn for a prediction; 0 takes the means.", NON_NEGATIVE
