@@ -60,8 +60,10 @@ def deepened(model: Model, names: list[str]) -> Model:
 def stick_kl(sticks: Array, prior: Array) -> Array:
     """The sum of KL(Beta(a, b) || Beta(c, d)). Both hold logarithms, shaped (2, level)."""
     (a, b), (c, d) = jnp.exp(sticks), jnp.exp(prior)
-    slopes = (a - c) * digamma(a) + (b - d) * digamma(b) + (c + d - a - b) * digamma(a + b)
-    return (betaln(c, d) - betaln(a, b) + slopes).sum()
+    # The rest of the gradient cancels, and would leave only rounding noise for Adam to follow.
+    more_a, more_b, logs = jax.lax.stop_gradient((a - c, b - d, betaln(c, d) - betaln(a, b)))
+    both = digamma(a + b)
+    return (logs + more_a * (digamma(a) - both) + more_b * (digamma(b) - both)).sum()
 
 
 def build(context: Context, settings: Settings) -> Method:

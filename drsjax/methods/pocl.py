@@ -122,4 +122,4 @@ def is_pareto(trial: Trial) -> bool:
     return np.isclose(weights.sum(), 1) and weights.min() >= 0 and (hs @ d).min() > 0.999 * d @ d
 
 
-CONTRACT = Contract(is_pareto, off={}, first_task_only=True)
+CONTRACT = Contract(is_pareto, {"lookahead": 0.0}, base="replay", settings={"replay_size": 0})

@@ -40,6 +40,12 @@ def test_beta_kl():
     found = jax.jit(ban.stick_kl)(np.log([[280], [230]]), np.log([[300], [200]]))
     assert found == pytest.approx(wanted, rel=1e-3)
 
+    def kl(logs):
+        return kl_by_quadrature(stats.beta(*np.exp(logs)).logpdf, stats.beta(2, 3).logpdf, 0, 1)
+
+    slopes = jax.jit(jax.grad(ban.stick_kl))(np.log([[5], [4]]), np.log([[2], [3]]))
+    np.testing.assert_allclose(slopes[:, 0], optimize.approx_fprime(np.log([5, 4]), kl, 1e-4), 1e-2)
+
 
 def test_relaxed_mask_kl_and_odds():
     count, shift, heat = 20_000, 1.3, 0.4
