@@ -128,4 +128,6 @@ def build(context: Context, settings: Settings) -> Method:
     )
 
 
-CONTRACT = Contract(latent.carries_its_prior, off=None, settings={"inner_steps": 20, "rate_factor": 1.0})
+CONTRACT = Contract(
+    latent.carries_its_prior, off=None, settings={"inner_steps": 20, "rate_factor": 1.0}
+)
