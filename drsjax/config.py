@@ -59,6 +59,7 @@ def defaults() -> dict[str, Any]:
 def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     known = list(known)
     close = [key for key in known if key.endswith(f".{name.rpartition('.')[2]}")]
+    close = close or [key for key in known if key.startswith(f"{name}_")]
     close = close or difflib.get_close_matches(name, known, n=1)
     hint = f"did you mean {' or '.join(close)}?" if close else "see `drsjax run --help`"
     if kind != "setting":

@@ -126,7 +126,8 @@ def test_format_1_keeps_its_defaults_through_several_resumes(format_1, interrupt
     assert "drs_kfac keeps the defaults that it began with" in capsys.readouterr().out
     used = json.loads((root / "drs_kfac" / "results.json").read_text())["config"]["drs_kfac"]
     stored = json.loads((root / "drs_kfac" / "run.json").read_text())["config"]["drs_kfac"]
-    assert used == stored | {"examples": 0, "positions": 0, "end_at": "x", "mask_old_classes": True}
+    implied = {"examples": 0, "positions": 0, "end_at": "x"}
+    assert used == stored | implied | {"mask_old_classes": True, "latent": True}
 
 
 def test_a_failed_background_save_fails_the_run(toy_npz, tmp_path, monkeypatch, capsys):

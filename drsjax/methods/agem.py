@@ -54,4 +54,4 @@ def projects(trial: Trial) -> bool:
     return level and np.allclose(twice, once, atol=1e-5) and np.array_equal(harmless, -update)
 
 
-CONTRACT = Contract(projects, off={}, first_task_only=True)
+CONTRACT = Contract(projects, off={}, first_task_only=True, settings={"rate_factor": 5.0})

@@ -74,7 +74,7 @@ class Method(NamedTuple):
         stored_examples: The most examples that it keeps.
         moves_heads: Whether later tasks may change a finished task's head.
         meta_step: If given, a `step` on episodes of other classes, which runs before the first
-            task. Its settings must then extend `MetaSettings`.
+            task. Its settings must then extend `parts.episodes.MetaSettings`.
     """
 
     init: Callable[[Array], PyTree]
