@@ -13,10 +13,10 @@ from jax import Array
 
 from drsjax import batch, checkpoints, data, problems
 from drsjax.driver import Driver
-from drsjax.errors import naming
+from drsjax.errors import UserError, naming
 from drsjax.methods import METHODS, contract_of, learner
 from drsjax.methods.base import Method, MethodSettings, PyTree, take
-from drsjax.methods.contract import Trial, flat
+from drsjax.methods.contract import Contract, Trial, flat
 from drsjax.models import ENCODERS, layers
 from drsjax.problems import Problem
 from drsjax.programs import Traced
@@ -139,6 +139,11 @@ class _Subject:
 
         off = self.contract.off
         self.has_base = off is not None and off.keys() <= traced.keys()
+        if off and not self.has_base and off is not Contract().off:
+            absent = ", ".join(sorted(off.keys() - traced.keys()))
+            raise UserError(
+                f"the contract of {name} sets {absent}, but it has no such traced setting"
+            )
         each = [traced, traced, {**traced, **(off if self.has_base and off else {})}]
         mapped = _problem(scenario, 0, _SEED, _SEED)
         self.mapped = _run(mapped.driver(name, self.settings, RunSettings(len(each)), each))
@@ -218,7 +223,9 @@ def _common_claims(subject: _Subject) -> Iterator[Verdict]:
     yield Verdict("padding changes nothing", _equal(before, take(driver.to_host(padded), 0)), "")
 
     if method.moves_heads or subject.scenario != "task" or not hasattr(states[0], "heads"):
-        reason = "It says that they move." if method.moves_heads else "It has no `heads`."
+        reason = (
+            "It says that they move." if method.moves_heads else "It has no head for each task."
+        )
         yield Verdict("finished heads stay put", None, reason)
     else:
         heads = [(own.heads, states[-1].heads) for own in states[1:]]

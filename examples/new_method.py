@@ -22,7 +22,7 @@ from drsjax.methods.contract import Contract, Trial, flat
 from drsjax.methods.learner import State
 from drsjax.models import Params
 from drsjax.models.encoders import Dropout
-from drsjax.settings import NON_NEGATIVE, setting
+from drsjax.settings import NON_NEGATIVE, POSITIVE, setting
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Settings(base.MethodSettings):
     stability: float = setting(
         3e-3, "The weight of the pull.", NON_NEGATIVE, traced=True, search=10
     )
+    step_size: float = setting(1.0, "gamma, the prox parameter.", POSITIVE, traced=True)
 
 
 def build(context: base.Context, settings: Settings) -> base.Method:
@@ -44,7 +45,8 @@ def build(context: base.Context, settings: Settings) -> base.Method:
             weight = settings.stability * (task.id > 0)
             return v | prox.l1(learner.shared(v), step_size, weight=weight, center=state.memory)
 
-        return learner.iterate(base.task_loss(context.model), optimizer, state, block, prox_g)
+        f = base.task_loss(context.model)
+        return learner.iterate(f, optimizer, state, block, prox_g, settings.step_size)
 
     def end_task(state: State, task: base.Task, _: base.SumOverTask) -> State:
         return learner.keep_head(state, task)._replace(memory=learner.shared(state.params))

@@ -65,6 +65,12 @@ def test_finds_other_faults():
     }
 
 
+@pytest.mark.usefixtures("registry")
+def test_a_base_case_that_cannot_be_tried_is_not_skipped(capsys):
+    methods.register("typo", l2.build, l2.Settings, Contract(off={"stabilty": 0.0}))
+    assert "sets stabilty, but it has no such" in toy.refusal(capsys, ["check", "typo"])
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
