@@ -14,7 +14,7 @@ from drsjax.data.dataset import members
 from drsjax.driver import Driver
 from drsjax.errors import UserError, naming
 from drsjax.logs import Label
-from drsjax.methods.base import PLAIN_BLOCK_SIZE, Method
+from drsjax.methods.base import Method
 from drsjax.problems import Problem
 from drsjax.programs import Traced
 from drsjax.settings import DataSettings, RunSettings
@@ -69,7 +69,6 @@ def _learner(method: Method, height: int) -> Method:
         step=method.meta_step or method.step,
         end_task=lambda state, *_: state,
         predict=lambda state, task, x: method.predict(state, task, x[:, :height])[:, :1],
-        block_size=PLAIN_BLOCK_SIZE,
         pass_size=1,
     )
 

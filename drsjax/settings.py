@@ -61,6 +61,11 @@ def setting(
     return dataclasses.field(default=default, metadata=metadata)
 
 
+def inherited(section: Any, name: str, default: Any) -> Any:
+    """A parent section's setting, with another default."""
+    return dataclasses.field(default=default, metadata=section.__dataclass_fields__[name].metadata)
+
+
 def assignments(section: str, values: Mapping[str, Any]) -> list[str]:
     """KEY=VALUE for each dotted key, without the name of `section`."""
     texts = (str(v).removesuffix(".0") if isinstance(v, float) else v for v in values.values())

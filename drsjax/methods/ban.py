@@ -21,13 +21,13 @@ from drsjax.methods.contract import Contract
 from drsjax.methods.parts import structure, units
 from drsjax.methods.parts.units import ByLayer
 from drsjax.models import Model, Output, Params
-from drsjax.settings import POSITIVE, setting
+from drsjax.settings import POSITIVE, inherited, setting
 
 
 @dataclass(frozen=True)
 class Settings(structure.StructureSettings):
     stability: float = base.stability(0.1, "kappa, the weight of the KL terms.", search=0)
-    mask_rate: float = structure.mask_rate(150.0)
+    mask_rate: float = inherited(structure.StructureSettings, "mask_rate", 150.0)
     depth: int = setting(3, "K, the most levels, the encoder among them.", POSITIVE)
     prior_kept: float = setting(300.0, "a, of each stick's first Beta.", POSITIVE, traced=True)
     prior_dropped: float = setting(200.0, "b, of the same.", POSITIVE, traced=True)

@@ -3,15 +3,16 @@
 from dataclasses import dataclass
 
 from drsjax import prox
-from drsjax.methods import base, learner
+from drsjax.methods import learner
 from drsjax.methods.base import Context, Method
 from drsjax.methods.contract import Contract, Trial, flat
 from drsjax.methods.parts import diagonal_drs
+from drsjax.settings import inherited
 
 
 @dataclass(frozen=True)
 class Settings(diagonal_drs.Settings):
-    stability: float = base.stability(15.0, "lambda, the weight of g.")
+    stability: float = inherited(diagonal_drs.Settings, "stability", 15.0)
 
 
 def build(context: Context, settings: Settings) -> Method:

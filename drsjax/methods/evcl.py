@@ -19,14 +19,15 @@ from drsjax.methods import base, learner, vcl
 from drsjax.methods.base import Context, Method, SumOverTask, Task
 from drsjax.methods.contract import Contract, Trial, flat
 from drsjax.methods.learner import State
-from drsjax.methods.parts import diagonal, gaussian
+from drsjax.methods.parts import diagonal
 from drsjax.methods.parts.gaussian import Gaussian
 from drsjax.models import Params
+from drsjax.settings import inherited
 
 
 @dataclass(frozen=True)
 class Settings(vcl.Settings, diagonal.DiagonalSettings):
-    initial_std: float = gaussian.initial_std(0.02)
+    initial_std: float = inherited(vcl.Settings, "initial_std", 0.02)
     elasticity: float = base.stability(20.0, "lambda, the weight of the Fisher's penalty.")
 
 

@@ -10,11 +10,12 @@ import jax.numpy as jnp
 from drsjax.methods.base import Context, Method
 from drsjax.methods.contract import Contract
 from drsjax.methods.parts import subspace
+from drsjax.settings import inherited
 
 
 @dataclass(frozen=True)
 class Settings(subspace.SubspaceSettings):
-    slack: float = subspace.slack(0.09)
+    slack: float = inherited(subspace.SubspaceSettings, "slack", 0.09)
 
 
 def build(context: Context, settings: Settings) -> Method:

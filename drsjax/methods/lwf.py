@@ -59,7 +59,7 @@ def build(context: Context, settings: Settings) -> Method:
     model, optimizer = context.model, base.adam(context, settings)
 
     def no_teacher(params: Params) -> Teacher:
-        num_heads = context.num_tasks if params["head"] else 1
+        num_heads = 1 if model.shared_head else context.num_tasks
         return Teacher(params, jnp.zeros((num_heads, model.head_size), bool))
 
     def step(state: State, _: Task, block: Batch) -> tuple[State, Info]:
@@ -73,7 +73,7 @@ def build(context: Context, settings: Settings) -> Method:
         return learner.descend(loss, optimizer, state, block)
 
     def end_task(state: State, task: Task, sum_over_task: SumOverTask) -> State:
-        head = task.id if state.params["head"] else 0
+        head = 0 if model.shared_head else task.id
         learned = state.memory.learned.at[head].max(sum_over_task.examples().class_mask[0])
         return all_heads.keep_heads(state)._replace(memory=Teacher(state.params, learned))
 

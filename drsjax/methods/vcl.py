@@ -19,12 +19,12 @@ from drsjax.methods.contract import Contract, Trial, flat
 from drsjax.methods.learner import State
 from drsjax.methods.parts import gaussian, updates
 from drsjax.models import Params
-from drsjax.settings import FRACTION, setting
+from drsjax.settings import FRACTION, inherited, setting
 
 
 @dataclass(frozen=True)
 class Settings(gaussian.GaussianSettings):
-    initial_std: float = gaussian.initial_std(0.01)
+    initial_std: float = inherited(gaussian.GaussianSettings, "initial_std", 0.01)
     warm_up: float = setting(
         0.3, "The share of the first task that fits the means alone.", FRACTION, traced=True
     )

@@ -1,17 +1,19 @@
 """The contract suite, over every method and over some that are broken on purpose."""
 
 import dataclasses
+import functools
 import re
 from pathlib import Path
 
+import chex
 import jax
 import numpy as np
 import optax
 import pytest
 import toy
 
-from drsjax import api, cli, methods
-from drsjax.methods import METHODS, base, l2, learner, renyi_summed
+from drsjax import api, cli, methods, metrics
+from drsjax.methods import METHODS, base, l2, learner
 from drsjax.methods.contract import Contract
 
 
@@ -95,22 +97,45 @@ def test_the_table_of_methods_says_what_each_declares():
     }
 
 
-def test_kl_is_renyi_at_one(monkeypatch):
-    monkeypatch.setattr(renyi_summed, "build", lambda _, settings: settings)
-    built = METHODS["kl_summed"].build(None, METHODS["kl_summed"].Settings(stability=3.0))
-    assert built == renyi_summed.Settings(stability=3.0, alpha=1.0)
+@functools.cache
+def trained(name, **settings):
+    return toy.run(toy.driver(name, **settings))
 
 
-def test_single_keeps_separate_networks():
-    history, _ = toy.run(toy.driver("single"))
-    kernels = history[-1].memory["encoder"]["mean"]["kernel"][0]
+@pytest.mark.parametrize("name", methods.BUILT_IN)
+def test_learns_on_the_papers_model(name):
+    accuracy = trained(name)[1]
+    learned = accuracy[0, -1] if name == "joint" else accuracy[0].diagonal()
+    assert learned.mean() >= 0.9
+
+
+@pytest.mark.parametrize("name", ["kl_summed", "renyi_summed", "kfac_summed"])
+def test_a_summed_penalty_acts_and_at_zero_is_finetuning(name):
+    plain, on, off = (
+        history[-1].params["encoder"]["mean"]["kernel"]
+        for history, _ in (trained("finetune"), trained(name), trained(name, stability=0.0))
+    )
+    np.testing.assert_allclose(off, plain, atol=1e-4)
+    assert np.abs(on - plain).max() > 1e-2
+
+
+def test_kl_is_renyi_at_one():
+    chex.assert_trees_all_equal(trained("kl_summed")[0], trained("renyi_summed", alpha=1.0)[0])
+
+
+def test_single_keeps_separate_networks_and_cannot_forget():
+    history, accuracy = trained("single")
+    networks = history[-1].memory
     for task, state in enumerate(history):
-        np.testing.assert_array_equal(kernels[task], state.params["encoder"]["mean"]["kernel"][0])
-    assert abs(np.corrcoef(kernels.reshape(3, -1))[0, 1]) < 0.2
+        network = toy.seed(learner.shared(state.params), 0)
+        chex.assert_trees_all_equal(toy.seed(networks, np.s_[0, task]), network)
+    kernels = networks["encoder"]["mean"]["kernel"][0].reshape(3, -1)
+    assert abs(np.corrcoef(kernels)[0, 1]) < 0.2
+    assert metrics.bwt(accuracy) == 0
 
 
 def test_joint_measures_only_the_last_row():
-    accuracy = toy.run(toy.driver("joint"))[1][0]
+    accuracy = trained("joint")[1][0]
     assert np.isnan(accuracy[:-1]).all()
     assert not np.isnan(accuracy[-1]).any()
 

@@ -14,14 +14,14 @@ from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
 from drsjax.methods.learner import State
 from drsjax.methods.parts import diagonal
 from drsjax.models import Params
-from drsjax.settings import POSITIVE, RELAXATION, setting
+from drsjax.settings import POSITIVE, RELAXATION, inherited, setting
 
 
 @dataclass(frozen=True)
 class Settings(diagonal.DiagonalSettings):
     mask_old_classes: bool = setting(True, base.MASK_OLD_CLASSES)
     latent: bool = setting(True, base.LATENT)
-    temperature: float = setting(2.0, "Divides the logits in the Fisher.", POSITIVE, traced=True)
+    temperature: float = inherited(diagonal.DiagonalSettings, "temperature", 2.0)
     stability: float = base.stability(500.0, "lambda, the weight of g.")
     step_size: float = setting(1.0, "gamma, the prox parameter.", POSITIVE, traced=True)
     relaxation: float = setting(1.0, "The share of y - x added to u.", RELAXATION, traced=True)

@@ -21,14 +21,12 @@ SPREAD_RATE = "Multiplies the rate for the log deviations."
 NOISE = 1  # Keeps the draws apart from the model's use of a batch's key.
 
 
-def initial_std(default: float) -> Any:
-    return setting(default, "Every weight's first deviation.", POSITIVE, traced=True, search=5)
-
-
 @dataclass(frozen=True)
 class GaussianSettings(base.BaselineSettings):
     stability: float = base.stability(1.0, "The weight of the KL terms.", search=0)
-    initial_std: float = initial_std(1e-3)
+    initial_std: float = setting(
+        1e-3, "Every weight's first deviation.", POSITIVE, traced=True, search=5
+    )
     spread_rate: float = setting(1.0, SPREAD_RATE, POSITIVE, traced=True)
     test_samples: int = setting(
         4, "Networks drawn for a prediction; 0 takes the means.", NON_NEGATIVE

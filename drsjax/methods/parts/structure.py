@@ -31,14 +31,11 @@ from drsjax.settings import FRACTION, POSITIVE, setting
 _STICKS, _MASK = 2, 3  # as `gaussian.NOISE`
 
 
-def mask_rate(default: float) -> Any:
-    text = "Multiplies the rate for the masks' logits."
-    return setting(default, text, POSITIVE, traced=True, search=3)
-
-
 @dataclass(frozen=True)
 class StructureSettings(gaussian.GaussianSettings):
-    mask_rate: float = mask_rate(50.0)
+    mask_rate: float = setting(
+        50.0, "Multiplies the rate for the masks' logits.", POSITIVE, traced=True, search=3
+    )
     stick_rate: float = setting(
         1.0, "Multiplies the rate for the sticks' log parameters.", POSITIVE, traced=True
     )

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from drsjax import curvature
+from drsjax import curvature, kronecker
 from drsjax.batch import Batch
 from drsjax.methods import base, learner
 from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
@@ -24,14 +24,15 @@ _MIN_SLACK = 0.1  # of the setting; where the authors' ten tasks end
 _NOISE = 1e-6  # An eigenvalue below this share of the trace is rounding.
 
 
-def slack(default: float) -> Any:
-    text = "The share of a task's input energy that may lie outside the basis: 1 - threshold."
-    return setting(default, text, POSITIVE, traced=True, search=10)
-
-
 @dataclass(frozen=True)
 class SubspaceSettings(updates.UpdateSettings):
-    slack: float = slack(0.03)
+    slack: float = setting(
+        0.03,
+        "The share of a task's input energy that may lie outside the basis: 1 - threshold.",
+        POSITIVE,
+        traced=True,
+        search=10,
+    )
     tightening: float = setting(
         0.1, "Each task lowers the slack by this share, down to a tenth.", NON_NEGATIVE, traced=True
     )
@@ -54,7 +55,7 @@ def extended(basis: Array, moment: Array, slack: Any) -> Array:
     """Adds the fewest directions that leave at most `slack` of the moment's trace outside."""
     outside = jnp.eye(len(basis)) - basis @ basis.T
     vectors, values, _ = curvature.factorizer()(outside @ moment @ outside)
-    trace = jnp.trace(moment)
+    trace = kronecker.trace(moment)
     needed = (values.cumsum() > (slack + _NOISE) * trace) & (values > _NOISE * trace)
     new = jnp.flip(outside @ vectors * needed[None], axis=1)
     return basis + jnp.roll(new, basis.any(axis=0).sum(), axis=1)
