@@ -14,7 +14,7 @@ _IMPLIED: dict[str, dict[str, Any]] = {
     "drs_kfac": {**_EXACT_FISHER, "end_at": "x"},
     "kfac_summed": _EXACT_FISHER,
 }
-_ANY_METHOD = {"latent": True}
+_ANY_METHOD = {"latent": True, "optimizer": "adam"}
 
 
 def completed(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -172,7 +172,7 @@ class ModelSettings(Section):
     encoder: str = setting(
         "small_cnn",
         "The network before the latent: mlp, mlp_2x400, paper_cnn, paper_resnet, small_cnn, "
-        "wide_cnn, alexnet, resnet18, or one that you have registered.",
+        "wide_cnn, pooled_cnn, alexnet, resnet18, or one that you have registered.",
         auto="mlp for vectors and below 12 pixels a side, small_cnn up to 96, then resnet18",
     )
     dropout: float = setting(0.0, "The encoder's dropout rate.", FRACTION)
@@ -193,7 +193,7 @@ class TrainSettings(Section):
     )
     batch_size: int = setting(64, "Examples per gradient evaluation.", POSITIVE)
     learning_rate: float = setting(
-        1e-3, "Adam's rate, before a method's `rate_factor`.", POSITIVE, traced=True
+        1e-3, "The rate, before a method's `rate_factor`.", POSITIVE, traced=True
     )
     crop: int = setting(0, "Shift training images by up to this many pixels.", NON_NEGATIVE)
     flip: bool = setting(False, "Mirror half of the training images.")

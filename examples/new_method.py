@@ -20,6 +20,7 @@ from drsjax.batch import Batch
 from drsjax.methods import base, finetune, learner
 from drsjax.methods.contract import Contract, Trial, flat
 from drsjax.methods.learner import State
+from drsjax.methods.parts import updates
 from drsjax.models import Params
 from drsjax.models.encoders import Dropout
 from drsjax.settings import NON_NEGATIVE, POSITIVE, setting
@@ -34,7 +35,7 @@ class Settings(base.MethodSettings):
 
 
 def build(context: base.Context, settings: Settings) -> base.Method:
-    plain, optimizer = finetune.build(context, settings), base.adam(context, settings)
+    plain, optimizer = finetune.build(context, settings), updates.chosen(context, settings)
 
     def init(key: Array) -> State:
         state = plain.init(key)

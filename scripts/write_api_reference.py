@@ -34,6 +34,7 @@ PUBLIC = {
     "summarise",
     "methods/learner": "State shared network init begin_task descend iterate keep_head "
     "predict plain",
+    "methods/parts/updates": "chosen",
     "methods/finetune": "build",
     "batch": "Batch",
     "settings": "setting",

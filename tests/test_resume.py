@@ -127,7 +127,11 @@ def test_format_1_keeps_its_defaults_through_several_resumes(format_1, interrupt
     used = json.loads((root / "drs_kfac" / "results.json").read_text())["config"]["drs_kfac"]
     stored = json.loads((root / "drs_kfac" / "run.json").read_text())["config"]["drs_kfac"]
     implied = {"examples": 0, "positions": 0, "end_at": "x"}
-    assert used == stored | implied | {"mask_old_classes": True, "latent": True}
+    assert used == stored | implied | {
+        "mask_old_classes": True,
+        "latent": True,
+        "optimizer": "adam",
+    }
 
 
 def test_a_failed_background_save_fails_the_run(toy_npz, tmp_path, monkeypatch, capsys):

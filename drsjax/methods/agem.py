@@ -21,7 +21,7 @@ from drsjax.models import Params
 
 
 @dataclass(frozen=True)
-class Settings(buffer.BufferSettings, updates.UpdateSettings):
+class Settings(buffer.BufferSettings):
     rate_factor: float = base.rate_factor(0.4)
 
 

@@ -23,7 +23,17 @@ RATE_FACTOR = "Multiplies `train.learning_rate`."
 MASK_OLD_CLASSES = "When class-incremental, leave earlier tasks' classes out of the loss."
 LATENT = "Train the paper's model. If False, a head takes the encoder's features directly."
 
+SGD_FACTOR = 50  # With the usual rate of 1e-3 for Adam, this is the usual 0.05.
+MUON_FACTOR = 8
+
 _B1, _B2, _EPSILON = 0.9, 0.999, 1e-8  # Adam's usual constants
+
+# The share of the rate, by progress through a task.
+_SCHEDULES: dict[str, Callable[[Array], Array | float]] = {
+    "cosine": lambda progress: (1 + jnp.cos(jnp.pi * progress)) / 2,
+    "linear": lambda progress: 1 - progress,
+    "constant": lambda progress: 1.0,
+}
 
 
 class SumOverTask(Protocol):
@@ -127,9 +137,15 @@ class MethodSettings(Section):
     """The settings that every method has. A method's own are a frozen dataclass that extends it."""
 
     rate_factor: float = rate_factor(1.0, search=8)
-    schedule: str = setting("cosine", "The rate within each task.", one_of("cosine", "constant"))
+    schedule: str = setting("cosine", "The rate within each task.", one_of(*_SCHEDULES))
     mask_old_classes: bool = setting(False, MASK_OLD_CLASSES)
     latent: bool = setting(True, LATENT)
+    optimizer: str = setting(
+        "adam",
+        f"muon trains the hidden layers at {MUON_FACTOR} times the rate, and the rest by Adam. "
+        f"sgd takes {SGD_FACTOR} times the rate.",
+        one_of("adam", "muon", "sgd"),
+    )
 
 
 @dataclass(frozen=True)
@@ -155,7 +171,7 @@ def unless_padding(inner: optax.GradientTransformation) -> optax.GradientTransfo
 def scheduled_rate(context: Context, settings: MethodSettings, progress: Array) -> Array:
     """The rate at a batch's progress through its task. It is 0 for padding."""
     rate = (progress >= 0).astype(jnp.float32) * context.learning_rate * settings.rate_factor
-    return rate * ((1 + jnp.cos(jnp.pi * progress)) / 2) if settings.schedule == "cosine" else rate
+    return rate * _SCHEDULES[settings.schedule](progress)
 
 
 def adam(context: Context, settings: MethodSettings) -> optax.GradientTransformationExtraArgs:

@@ -16,6 +16,7 @@ from drsjax.methods import base, fisher, learner
 from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
 from drsjax.methods.contract import Contract
 from drsjax.methods.learner import State
+from drsjax.methods.parts import updates
 from drsjax.models import Params
 from drsjax.settings import POSITIVE, RELAXATION, one_of, setting
 
@@ -29,7 +30,7 @@ class Settings(fisher.FisherSettings):
 
 
 def build(context: Context, settings: Settings) -> Method:
-    model, optimizer = context.model, base.adam(context, settings)
+    model, optimizer = context.model, updates.chosen(context, settings)
 
     def init(key: Array) -> State:
         state = learner.init(context, optimizer, key)

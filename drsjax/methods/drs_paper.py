@@ -18,14 +18,15 @@ from drsjax.methods import base, latent, learner
 from drsjax.methods.base import Context, Info, Method, Task
 from drsjax.methods.contract import Contract
 from drsjax.methods.learner import State
+from drsjax.methods.parts import updates
 from drsjax.models import Model, Params
-from drsjax.settings import POSITIVE, RELAXATION, one_of, setting
+from drsjax.settings import POSITIVE, RELAXATION, inherited, one_of, setting
 
 
 @dataclass(frozen=True)
 class Settings(latent.LatentSettings):
     rate_factor: float = setting(0.25, base.RATE_FACTOR, POSITIVE, traced=True, search=8)
-    schedule: str = setting("constant", "The rate within each task.", one_of("cosine", "constant"))
+    schedule: str = inherited(latent.LatentSettings, "schedule", "constant")
     alpha: float = setting(2.0, "The order of the divergence.", POSITIVE, traced=True)
     step_size: float = setting(0.5, "gamma, the prox parameter.", POSITIVE, traced=True)
     relaxation: float = setting(0.7, "The share of y - x added to u.", RELAXATION, traced=True)
@@ -87,7 +88,7 @@ def gradient_prox(
 
 
 def build(context: Context, settings: Settings) -> Method:
-    model, optimizer = context.model, base.adam(context, settings)
+    model, optimizer = context.model, updates.chosen(context, settings)
     exact, num_inner = settings.prox_g == "exact", settings.inner_steps
 
     def init(key: Array) -> State:

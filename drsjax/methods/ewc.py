@@ -15,7 +15,7 @@ from drsjax.methods import base, learner
 from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
 from drsjax.methods.contract import Contract
 from drsjax.methods.learner import State
-from drsjax.methods.parts import diagonal
+from drsjax.methods.parts import diagonal, updates
 from drsjax.methods.parts.diagonal import Pull
 from drsjax.settings import one_of, setting
 
@@ -41,7 +41,7 @@ def added(old: Pull, new: Pull) -> Pull:
 
 
 def build(context: Context, settings: Settings) -> Method:
-    model, optimizer = context.model, base.adam(context, settings)
+    model, optimizer = context.model, updates.chosen(context, settings)
 
     def step(state: State, _: Task, block: Batch) -> tuple[State, Info]:
         loss = diagonal.penalised(model, settings.stability, state.memory)

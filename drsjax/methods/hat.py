@@ -28,7 +28,7 @@ _MIN_GATE = 1e-8  # ReLU has no slope at exactly 0, so a unit shut that far coul
 
 
 @dataclass(frozen=True)
-class Settings(updates.UpdateSettings):
+class Settings(base.BaselineSettings):
     sparsity: float = setting(
         0.066,
         "c, the price of the free units that a task takes.",

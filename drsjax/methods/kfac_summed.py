@@ -12,6 +12,7 @@ from drsjax.methods import base, fisher, learner
 from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
 from drsjax.methods.contract import Contract
 from drsjax.methods.learner import State
+from drsjax.methods.parts import updates
 from drsjax.models import Params
 
 Settings = fisher.FisherSettings
@@ -37,7 +38,7 @@ def penalty(memory: curvature.Memory, params: Params) -> Array:
 
 
 def build(context: Context, settings: Settings) -> Method:
-    model, optimizer = context.model, base.adam(context, settings)
+    model, optimizer = context.model, updates.chosen(context, settings)
     f, weight = base.task_loss(model), settings.stability * settings.alpha
 
     def init(key: Array) -> State:

@@ -11,7 +11,7 @@ from drsjax.methods import base, learner
 from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
 from drsjax.methods.contract import Contract
 from drsjax.methods.learner import State
-from drsjax.methods.parts import diagonal
+from drsjax.methods.parts import diagonal, updates
 from drsjax.models import Params
 
 
@@ -21,7 +21,7 @@ class Settings(base.BaselineSettings):
 
 
 def build(context: Context, settings: Settings) -> Method:
-    optimizer = base.adam(context, settings)
+    optimizer = updates.chosen(context, settings)
 
     def step(state: State, _: Task, block: Batch) -> tuple[State, Info]:
         loss = diagonal.penalised(context.model, settings.stability, state.memory)

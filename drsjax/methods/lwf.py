@@ -18,7 +18,7 @@ from drsjax.methods import base, learner
 from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
 from drsjax.methods.contract import Contract, Trial
 from drsjax.methods.learner import State
-from drsjax.methods.parts import all_heads
+from drsjax.methods.parts import all_heads, updates
 from drsjax.models import Model, Params
 from drsjax.settings import POSITIVE, setting
 
@@ -56,7 +56,7 @@ def distillation(
 
 
 def build(context: Context, settings: Settings) -> Method:
-    model, optimizer = context.model, base.adam(context, settings)
+    model, optimizer = context.model, updates.chosen(context, settings)
 
     def no_teacher(params: Params) -> Teacher:
         num_heads = 1 if model.shared_head else context.num_tasks

@@ -33,7 +33,7 @@ _INNER_CLIP, _OUTER_CLIP, _SOLVER_STEPS = 2.0, 10.0, 100
 
 
 @dataclass(frozen=True)
-class Settings(buffer.BufferSettings, updates.UpdateSettings):
+class Settings(buffer.BufferSettings):
     replay_size: int = setting(
         32, "Stored examples in L_all; 0 is `train.batch_size`.", NON_NEGATIVE
     )

@@ -10,6 +10,7 @@ from drsjax.methods import base, latent, learner
 from drsjax.methods.base import Context, Info, Method, Task
 from drsjax.methods.contract import Contract
 from drsjax.methods.learner import State
+from drsjax.methods.parts import updates
 from drsjax.models import Params, head_logits
 from drsjax.settings import POSITIVE, setting
 
@@ -20,7 +21,7 @@ class Settings(latent.LatentSettings):
 
 
 def build(context: Context, settings: Settings) -> Method:
-    model, optimizer = context.model, base.adam(context, settings)
+    model, optimizer = context.model, updates.chosen(context, settings)
 
     def init(key: Array) -> State:
         state = learner.init(context, optimizer, key)

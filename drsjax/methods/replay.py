@@ -10,7 +10,7 @@ from drsjax.methods import base, learner
 from drsjax.methods.base import Context, Info, Method, Task
 from drsjax.methods.contract import Contract, Trial
 from drsjax.methods.learner import State
-from drsjax.methods.parts import all_heads, buffer
+from drsjax.methods.parts import all_heads, buffer, updates
 from drsjax.models import Params
 
 
@@ -20,7 +20,7 @@ class Settings(buffer.BufferSettings):
 
 
 def build(context: Context, settings: Settings) -> Method:
-    optimizer, f = base.adam(context, settings), all_heads.loss(context.model)
+    optimizer, f = updates.chosen(context, settings), all_heads.loss(context.model)
 
     def step(state: State, _: Task, block: Batch) -> tuple[State, Info]:
         def loss(params: Params, batch: Batch) -> Array:

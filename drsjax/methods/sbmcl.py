@@ -19,7 +19,7 @@ from drsjax.methods import base, learner
 from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
 from drsjax.methods.contract import Contract, Trial, flat
 from drsjax.methods.learner import State
-from drsjax.methods.parts import episodes
+from drsjax.methods.parts import episodes, updates
 from drsjax.models import Params
 from drsjax.settings import POSITIVE, setting
 
@@ -60,7 +60,7 @@ def scores(prior: Params, seen: Sums, z: Array) -> Array:
 
 def build(context: Context, settings: Settings) -> Method:
     model, shared = context.model.rebuild(shared_head=False), context.model.shared_head
-    optimizer, size = base.adam(context, settings), settings.embedding_size
+    optimizer, size = updates.chosen(context, settings), settings.embedding_size
 
     def init(key: Array) -> State:
         shape = len(model.init_head()["kernel"]), size

@@ -19,7 +19,7 @@ from drsjax.methods import base, learner
 from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
 from drsjax.methods.contract import Contract
 from drsjax.methods.learner import State
-from drsjax.methods.parts import diagonal
+from drsjax.methods.parts import diagonal, updates
 from drsjax.methods.parts.diagonal import Pull
 from drsjax.methods.parts.updates import Optimizer
 from drsjax.models import Params
@@ -33,20 +33,20 @@ class Settings(base.BaselineSettings):
 
 
 def build(context: Context, settings: Settings) -> Method:
-    adam = base.adam(context, settings)
+    descent = updates.chosen(context, settings)
 
     def start(params: Params) -> tuple[Any, Params]:
-        return adam.init(params), optax.tree.zeros_like(learner.network(params))
+        return descent.init(params), optax.tree.zeros_like(learner.network(params))
 
     def with_path(pull: Pull) -> Optimizer:
-        """Adam, which also integrates the gradient of f alone along its steps."""
+        """The optimiser, which also integrates the gradient of f alone along its steps."""
 
         def advance(path: Array, g: Array, step: Array, w: Array, *own: Array) -> Array:
             anchor, weight = own
             return path - (g - settings.stability * weight * (w - anchor)) * step
 
         def update(grads: Params, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
-            steps, moments = adam.update(grads, state[0], params, **extra)
+            steps, moments = descent.update(grads, state[0], params, **extra)
             parts = map(learner.network, (grads, steps, params))
             return steps, (moments, jax.tree.map(advance, state[1], *parts, *pull))
 
@@ -64,7 +64,7 @@ def build(context: Context, settings: Settings) -> Method:
         pull = Pull(anchor, jax.tree.map(importance, path, anchor, *state.memory))
         return learner.keep_head(state, task)._replace(memory=pull)
 
-    plain = learner.plain(context, Optimizer(start, adam.update), diagonal.no_pull)
+    plain = learner.plain(context, Optimizer(start, descent.update), diagonal.no_pull)
     return plain._replace(step=step, end_task=end_task)
 
 

@@ -27,7 +27,7 @@ from drsjax.settings import NON_NEGATIVE, setting
 
 
 @dataclass(frozen=True)
-class Settings(updates.UpdateSettings):
+class Settings(base.BaselineSettings):
     examples: int = setting(1024, "Examples of a task in each G; 0 takes all.", NON_NEGATIVE)
     head_scale: float = setting(
         0.01,

@@ -19,6 +19,7 @@ from drsjax.methods import base, learner
 from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
 from drsjax.methods.contract import Contract, Trial
 from drsjax.methods.learner import State
+from drsjax.methods.parts import updates
 from drsjax.methods.parts.updates import Optimizer
 from drsjax.models import Params
 from drsjax.settings import NON_NEGATIVE, setting
@@ -27,7 +28,7 @@ _B1, _B2, _EPSILON = 0.9, 0.99, 1e-8
 
 
 @dataclass(frozen=True)
-class Settings(base.BaselineSettings):
+class Settings(updates.OwnRuleSettings):
     rate_factor: float = base.rate_factor(0.16)
     sharpness: float = setting(
         5.0, "b, how much the cosines matter.", NON_NEGATIVE, traced=True, search=3

@@ -76,8 +76,8 @@ def spread_cost(spread: Array, old_spread: Array, std: Array) -> Array:
 
 def build(context: Context, settings: Settings) -> Method:
     model, f = context.model, base.task_loss(context.model)
-    adam = base.adam(context, settings)
-    optimizer = updates.then(adam, lambda u, **_: updates.scaled(u, spread=settings.spread_rate))
+    descent = updates.chosen(context, settings)
+    optimizer = updates.then(descent, lambda u, **_: updates.scaled(u, spread=settings.spread_rate))
 
     def with_spread(params: Params, _: Array) -> Params:
         kernels = units.kernels(params, units.layers(model))

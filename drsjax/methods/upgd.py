@@ -27,7 +27,7 @@ from drsjax.settings import FRACTION, NON_NEGATIVE, setting
 
 
 @dataclass(frozen=True)
-class Settings(base.BaselineSettings):
+class Settings(updates.OwnRuleSettings):
     decay: float = setting(0.9999, "beta, of the utility's running mean.", FRACTION, traced=True)
     noise: float = setting(
         1e-3, "sigma, the perturbation's deviation.", NON_NEGATIVE, traced=True, search=10

@@ -37,8 +37,8 @@ def variational(
     penalty: Callable[[gaussian.Gaussian, PyTree], Array | float] = lambda q, memory: 0.0,
 ) -> Method:
     """VCL, whose memory is (p, `extra(params)`), with `penalty(q, memory)` added to its loss."""
-    adam, f = base.adam(context, settings), base.task_loss(context.model)
-    optimizer = updates.then(adam, lambda u, **_: updates.scaled(u, spread=settings.spread_rate))
+    descent, f = updates.chosen(context, settings), base.task_loss(context.model)
+    optimizer = updates.then(descent, lambda u, **_: updates.scaled(u, spread=settings.spread_rate))
     plain = learner.plain(
         context, optimizer, lambda p: (gaussian.standard(p), extra(p)), gaussian.with_spread
     )

@@ -51,7 +51,7 @@ def winners(scores: Array, capacity: Any) -> Array:
 
 
 def build(context: Context, settings: Settings) -> Method:
-    model, optimizer = context.model, base.adam(context, settings)
+    model, optimizer = context.model, updates.chosen(context, settings)
 
     def with_scores(params: Params, key: Array) -> Params:
         def uniform(key: Array, shape: Any, dtype: Any) -> Array:

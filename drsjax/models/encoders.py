@@ -10,7 +10,15 @@ from collections.abc import Callable
 import flax.linen as nn
 from jax import Array
 
-from drsjax.models.layers import Conv, GroupNorm, dense_relu, flatten, pool_windows
+from drsjax.models.layers import (
+    Conv,
+    GroupNorm,
+    centre,
+    dense_relu,
+    flatten,
+    pool_windows,
+    standardise,
+)
 
 Dropout = Callable[[Array, float], Array]
 Encoder = Callable[[Array, Dropout, float], Array]
@@ -49,6 +57,18 @@ def strided_cnn(
     return dense_relu(drop(flatten(x), rate), width)
 
 
+def pooled_cnn(x: Array, drop: Dropout, rate: float, *, filters: tuple[int, ...]) -> Array:
+    """A 4x4 stem of stride 2, two pooled 3x3 layers, a third 3x3, and each channel's maximum.
+
+    Every layer's input is centred over its channels, and from the third on scaled too.
+    """
+    stem, *middle, last = filters
+    x = centre(nn.relu(Conv(stem, size=4, stride=2)(x)))
+    for features in middle:
+        x = standardise(nn.relu(pool_windows(Conv(features)(x)).max(axis=(2, 4))))
+    return drop(standardise(nn.relu(Conv(last)(x).max(axis=(1, 2)))), rate)
+
+
 def alexnet(x: Array, drop: Dropout, rate: float) -> Array:
     """The five-layer AlexNet of HAT and SPG. A `rate` of 0.5 gives their dropout of 0.2 and 0.5."""
     sizes = (4, 3, 2) if min(x.shape[1:3]) >= 32 else (3, 2, 2)
@@ -83,13 +103,14 @@ ENCODERS: dict[str, Encoder] = {
     "paper_resnet": paper_resnet,
     "small_cnn": functools.partial(strided_cnn, filters=(32, 64, 64), width=256),
     "wide_cnn": functools.partial(strided_cnn, filters=(48, 96, 128), width=512),
+    "pooled_cnn": functools.partial(pooled_cnn, filters=(64, 96, 192, 384)),
     "alexnet": alexnet,
     "resnet18": resnet18,
 }
 BUILT_IN = tuple(ENCODERS)
 
 # The smallest side that an encoder's unpadded layers leave a pixel of.
-MIN_IMAGE_SIZE = {"alexnet": 20, "paper_resnet": 4}
+MIN_IMAGE_SIZE = {"alexnet": 20, "paper_resnet": 4, "pooled_cnn": 8}
 
 
 def register_encoder(name: str, encoder: Encoder) -> None:

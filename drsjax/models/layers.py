@@ -55,6 +55,16 @@ class GroupNorm(nn.Module):
         return x * gain[:, None, None] + (bias[None] - mean * gain)[:, None, None]
 
 
+def centre(x: Array) -> Array:
+    return x - x.mean(axis=-1, keepdims=True)
+
+
+def standardise(x: Array) -> Array:
+    """Layer normalisation over the channels, with no parameters."""
+    x = centre(x)
+    return x * lax.rsqrt((x * x).mean(axis=-1, keepdims=True) + 1e-5)
+
+
 def dense_relu(x: Array, features: int) -> Array:
     return nn.relu(nn.Dense(features, kernel_init=he_normal)(x))
 

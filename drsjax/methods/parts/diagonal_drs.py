@@ -12,7 +12,7 @@ from drsjax.batch import Batch
 from drsjax.methods import base, learner
 from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
 from drsjax.methods.learner import State
-from drsjax.methods.parts import diagonal
+from drsjax.methods.parts import diagonal, updates
 from drsjax.models import Params
 from drsjax.settings import POSITIVE, RELAXATION, inherited, setting
 
@@ -30,7 +30,7 @@ class Settings(diagonal.DiagonalSettings):
 
 def build(prox: Callable[..., Params], context: Context, settings: Settings) -> Method:
     """`prox` takes `weight` and `center`, as `drsjax.prox.quadratic` does. The Fishers add up."""
-    model, optimizer = context.model, base.adam(context, settings)
+    model, optimizer = context.model, updates.chosen(context, settings)
     plain = learner.plain(context, optimizer, diagonal.no_pull)
 
     def init(key: Array) -> State:

@@ -121,7 +121,7 @@ def build(context: Context, settings: StructureSettings, process: Process) -> Me
         stored = masks.empty(params["logits"], context.num_tasks)
         return Memory(gaussian.standard(params), process.start(params["logits"])[1], stored)
 
-    optimizer = updates.then(base.adam(context, settings), rates)
+    optimizer = updates.then(updates.chosen(context, settings), rates)
     plain = learner.plain(context, optimizer, no_memory, extend)
 
     def noise_of(params: Params, key: Array) -> ByLayer:

@@ -25,7 +25,7 @@ _NOISE = 1e-6  # An eigenvalue below this share of the trace is rounding.
 
 
 @dataclass(frozen=True)
-class SubspaceSettings(updates.UpdateSettings):
+class SubspaceSettings(base.BaselineSettings):
     slack: float = setting(
         0.03,
         "The share of a task's input energy that may lie outside the basis: 1 - threshold.",

@@ -1,4 +1,4 @@
-"""Optimisers whose updates a method reshapes.
+"""The optimisers that a method can choose, and ways to reshape their updates.
 
 A mask or a projection belongs on the final update. Adam would rescale it away from the gradient.
 """
@@ -11,33 +11,31 @@ import optax
 
 from drsjax.methods import base
 from drsjax.methods.base import BaselineSettings, Context, MethodSettings
+from drsjax.methods.parts.muon import muon
 from drsjax.models import Params
 from drsjax.settings import one_of, setting
 
 Optimizer: TypeAlias = optax.GradientTransformationExtraArgs
 
-SGD_FACTOR = 50  # With the usual rate of 1e-3 for Adam, this is the usual 0.05.
-
 
 @dataclass(frozen=True)
-class UpdateSettings(BaselineSettings):
-    optimizer: str = setting(
-        "adam",
-        f"Its authors use sgd, whose rate is {SGD_FACTOR} times Adam's.",
-        one_of("adam", "sgd"),
-    )
+class OwnRuleSettings(BaselineSettings):
+    """For a method that is itself an optimiser."""
+
+    optimizer: str = setting("adam", "Unused: it has an update rule of its own.", one_of("adam"))
 
 
 def sgd(context: Context, settings: MethodSettings) -> Optimizer:
     def update(grads: Params, state: Any, params: Any = None, **extra: Any) -> tuple[Params, Any]:
-        rate = SGD_FACTOR * base.scheduled_rate(context, settings, extra["batch"].progress)
-        return optax.tree.scale(-rate, grads), state
+        rate = base.scheduled_rate(context, settings, extra["batch"].progress)
+        return optax.tree.scale(-base.SGD_FACTOR * rate, grads), state
 
     return Optimizer(lambda _: (), update)
 
 
-def chosen(context: Context, settings: UpdateSettings) -> Optimizer:
-    return {"adam": base.adam, "sgd": sgd}[settings.optimizer](context, settings)
+def chosen(context: Context, settings: MethodSettings) -> Optimizer:
+    """The optimiser that `settings.optimizer` names, on its schedule. It ignores padding."""
+    return {"adam": base.adam, "muon": muon, "sgd": sgd}[settings.optimizer](context, settings)
 
 
 def then(optimizer: Optimizer, change: Callable[..., Params]) -> Optimizer:

@@ -1,0 +1,85 @@
+"""Muon (Jordan et al. 2024): each hidden layer steps along its momentum's polar factor.
+
+With M the Nesterov momentum as an (inputs, outputs) matrix, and U S Vᵀ its SVD:
+
+    W -= 8 rate (0.2 sqrt(max(inputs, outputs)) U Vᵀ + 0.1 W)
+
+The square root makes a step's entries the same size in every layer. Heads, biases and every other
+parameter take Adam at the plain rate, with no decay.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from drsjax import curvature
+from drsjax.methods import base
+from drsjax.methods.base import Context, MethodSettings
+from drsjax.models import SHARED_HEAD, Params
+
+_MOMENTUM, _DECAY = 0.9, 0.1
+_QUINTIC, _ITERATIONS = (3.4445, -4.775, 2.0315), 4
+_NEGLIGIBLE = 1e-7  # A smaller norm is not scaled up to a full step, and its square may underflow.
+
+
+def polar(matrix: Array) -> Array:
+    """Roughly U Vᵀ: singular values above 1/200 of the norm go to between 0.65 and 1.25.
+
+    Each Newton-Schulz iteration is X = X p(XᵀX). They run on the smaller Gram matrix, so that
+    only two products have the size of X.
+    """
+    if len(matrix) < matrix.shape[1]:
+        return polar(matrix.T).T
+    x = matrix / jnp.maximum(jnp.linalg.norm(matrix), _NEGLIGIBLE)
+    (a, b, c), identity = _QUINTIC, jnp.eye(x.shape[1])
+    # A GPU's default rounding leaves negative eigenvalues, which the iteration would blow up.
+    with jax.default_matmul_precision("highest"):
+        gram, factors = x.T @ x, []
+        for _ in range(_ITERATIONS):
+            factor = a * identity + b * gram + c * gram @ gram
+            gram = factor @ gram @ factor
+            factors.append(factor)
+        product = functools.reduce(jnp.matmul, factors)
+    return x @ product
+
+
+def _direction(momentum: Array) -> Array:
+    matrix = momentum.reshape(-1, momentum.shape[-1])
+    return (0.2 * max(matrix.shape) ** 0.5 * polar(matrix)).reshape(momentum.shape)
+
+
+def _is_hidden_kernel(name: str) -> bool:
+    shared = name.startswith(("encoder.", "decoder.")) and not name.startswith(f"{SHARED_HEAD}.")
+    return shared and name.endswith(".kernel")
+
+
+def _split(tree: Params) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The hidden layers' kernels and everything else, by name."""
+    others = curvature.by_name(tree)
+    return {name: others.pop(name) for name in list(others) if _is_hidden_kernel(name)}, others
+
+
+def muon(context: Context, settings: MethodSettings) -> optax.GradientTransformationExtraArgs:
+    """Like `base.adam`, it follows each batch's progress and ignores padding."""
+    adam = base.adam(context, settings)
+
+    def init(params: Params) -> tuple[Any, Any]:
+        kernels, others = _split(params)
+        return optax.tree.zeros_like(kernels), adam.init(others)
+
+    def update(grads: Params, state: Any, params: Any = None, **extra: Any) -> tuple[Params, Any]:
+        (kernels, others), progress = _split(grads), extra["batch"].progress
+        momenta = optax.incremental_update(kernels, state[0], (progress >= 0) * (1 - _MOMENTUM))
+        ahead = optax.incremental_update(kernels, momenta, 1 - _MOMENTUM)
+        rate = base.MUON_FACTOR * base.scheduled_rate(context, settings, progress)
+        updates, adam_state = adam.update(others, state[1], **extra)
+        steps = jax.tree.map(
+            lambda m, w: -rate * (_direction(m) + _DECAY * w), ahead, _split(params)[0]
+        )
+        return curvature.join(grads, {}, updates | steps), (momenta, adam_state)
+
+    return optax.GradientTransformationExtraArgs(init, update)
