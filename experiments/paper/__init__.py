@@ -1,0 +1,1 @@
+"""The paper's experiments. Each study is a module with its `ARMS` and its `section` of the page."""

@@ -1,0 +1,120 @@
+"""Runs what a study still lacks, then writes the page from all the records.
+
+    python -m experiments.paper headline --path cifar100=cifar100.npz
+    python -m experiments.paper page    # runs nothing
+
+Each seed resumes if interrupted. Several processes can share a study through --only and --seeds.
+"""
+
+import argparse
+import fnmatch
+import sys
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from drsjax import workdir
+from drsjax.errors import UserError, one_line
+from drsjax.settings import DATASETS
+from experiments.paper import (
+    ablation,
+    forgetting,
+    headline,
+    page,
+    plasticity,
+    splitting,
+    tables,
+    transfer,
+    tuning,
+)
+from experiments.paper.records import Store
+
+STUDIES: dict[str, Any] = {
+    module.__name__.rpartition(".")[2]: module
+    for module in (headline, tables, plasticity, forgetting, ablation, transfer, splitting, tuning)
+}
+INTRODUCTION = Path(__file__).with_name("introduction.md")
+
+
+def _progress(store: Store, study: Any) -> tuple[int, int]:
+    paths = [store.path(arm, seed) for arm in study.ARMS for seed in arm.seeds_in(store.full)]
+    return sum(path.exists() for path in paths), len(paths)
+
+
+def _environments(store: Store) -> str:
+    found = [workdir.read_json(path)["environment"] for path in store.folder.glob("*/*.json")]
+    kinds = {"{device} with jax {jax}".format(**own) for own in found}
+    return "; ".join(sorted(kinds)) or "nothing yet"
+
+
+def compose(store: Store, pictures: str) -> tuple[str, dict[str, Any]]:
+    """The page, and its figures by their paths from it, in the folder `pictures`."""
+    claims = (claim for study in STUDIES.values() for claim in study.CLAIMS)
+    verdicts = page.table(("Claim", "Verdict"), ([c.text, c.verdict(store)] for c in claims))
+    fields = {"environments": _environments(store), "verdicts": verdicts}
+    blocks = [INTRODUCTION.read_text(encoding="utf-8").format(**fields).strip()]
+    figures: dict[str, Any] = {}
+    for name, study in STUDIES.items():
+        done, total = _progress(store, study)
+        command = f"`python -m experiments.paper {name}{' --full' * store.full}`"
+        blocks += [f"## {study.__doc__}", f"{command}: {done} of its {total} runs are made."]
+        if done:
+            section = study.section(store)
+            own = {f"{pictures}/{stem}.png": figure for stem, figure in section.pictures.items()}
+            blocks += [*section.blocks, *(f"![{study.__doc__}]({path})" for path in own)]
+            figures |= own
+    return "\n\n".join(blocks) + "\n", figures
+
+
+def _local_copy(text: str) -> tuple[str, str]:
+    name, _, path = text.partition("=")
+    if name not in DATASETS or not path:
+        raise argparse.ArgumentTypeError(f"give NAME=PATH, with one of {', '.join(DATASETS)}")
+    return name, path
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("study", choices=(*STUDIES, "page"))
+    add("--full", action="store_true", help="the setting for a GPU, with a page of its own")
+    add("--path", action="append", default=[], type=_local_copy, metavar="DATASET=PATH")
+    add("--only", nargs="+", default=["*"], metavar="PROTOCOL/METHOD", help="with * for any")
+    add("--seeds", nargs="+", type=int, help="only these of the study's seeds")
+    add("--workdir", type=Path, default=Path("runs/paper"), help="for checkpoints and logs")
+    add("--out", type=Path, default=Path(), help="the folder that holds results/ and docs/")
+    options = parser.parse_args(arguments)
+    name = "paper-full" if options.full else "paper"
+    store = Store(options.out / "results" / name, options.full)
+
+    if options.study != "page":
+        cells = [
+            (arm, seed)
+            for arm in STUDIES[options.study].ARMS
+            if any(fnmatch.fnmatchcase(f"{arm.protocol}/{arm.label}", own) for own in options.only)
+            for seed in arm.seeds_in(store.full)
+            if not options.seeds or seed in options.seeds
+        ]
+        if not cells:
+            raise UserError(f"--only and --seeds leave none of the runs of {options.study}")
+        for arm, seed in cells:
+            if not store.record(arm, seed):
+                store.run(arm, seed, dict(options.path), options.workdir)
+
+    (docs := options.out / "docs").mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(options.workdir / ".lock"):
+        text, figures = compose(store, name)
+        for path, figure in figures.items():
+            page.save(figure, docs / path)
+        workdir.write_bytes(docs / f"{name}.md", text.encode())
+    print(f"Wrote {docs / name}.md")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (UserError, OSError) as error:
+        sys.exit(f"error: {one_line(error)}")

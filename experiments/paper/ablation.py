@@ -1,0 +1,71 @@
+"""Figure 4: alpha and the latent"""
+
+import numpy as np
+
+from experiments.paper import page
+from experiments.paper.page import Claim, Section
+from experiments.paper.protocols import FULL_SEEDS, Arm
+from experiments.paper.records import Store
+
+ALPHAS = 0.3, 0.5, 1.0, 2.0, 2.5
+PAPER = Arm("mlp", "drs_paper", seeds=FULL_SEEDS)
+BY_ALPHA = [PAPER if alpha == 2 else PAPER.changed(alpha=alpha) for alpha in ALPHAS]
+DETERMINISTIC = PAPER._replace(changes=(("model.sample_latent", False),))
+ARMS = [*BY_ALPHA, DETERMINISTIC, *(PAPER._replace(method=m) for m in ("renyi_summed", "drs_kfac"))]
+PUBLISHED = {PAPER: "about 77 in (a), 79.1 in the text", DETERMINISTIC: "76.3, in 0.91 of the time"}
+
+
+def _beats(store: Store, better: Arm, worse: Arm) -> bool:
+    """By more than twice the standard error of the differences, seed by seed."""
+    gaps = store.runs(better).acc - store.runs(worse).acc
+    return gaps.mean() > 2 * gaps.std(ddof=1) / len(gaps) ** 0.5
+
+
+def _time(store: Store, arm: Arm) -> np.ndarray:
+    """Relative to the median seed of `drs_paper`."""
+    return store.runs(arm).seconds / np.median(store.runs(PAPER).seconds)
+
+
+CLAIMS = [
+    Claim(
+        "Figure 4: alpha 2 beats 0.3, 0.5 and 1, each by two standard errors",
+        BY_ALPHA,
+        lambda store: all(_beats(store, PAPER, arm) for arm in BY_ALPHA[:3]),
+    ),
+    Claim(
+        "Figure 4: a sampled latent beats a deterministic one, by two standard errors",
+        [PAPER, DETERMINISTIC],
+        lambda store: _beats(store, PAPER, DETERMINISTIC),
+    ),
+    Claim(
+        "Figure 4: the deterministic latent is about 9% faster, or at least 5%",
+        [PAPER, DETERMINISTIC],
+        lambda store: np.median(_time(store, DETERMINISTIC)) < 0.95,
+    ),
+]
+
+
+def section(store: Store) -> Section:
+    found = {arm: runs for arm in ARMS if (runs := store.runs(arm)).seeds}
+    times = {arm: np.median(_time(store, arm)) for arm in found if PAPER in found}
+    rows = []
+    for arm, runs in found.items():
+        time = f"{times[arm]:.2f}" if times else "-"
+        scores = page.spread(runs.acc), page.spread(runs.bwt), time, page.seeds(runs)
+        rows.append([f"`{arm.label}`", PUBLISHED.get(arm, ""), *scores])
+    blocks = [
+        page.budgets(store, ["mlp"]),
+        "That makes the paper's 10,000 steps. Plain `drs_paper` has alpha 2. A time is the median "
+        "seed's.",
+        page.table(("Method", "The paper's ACC", "ACC", "BWT", "Relative time", "Seeds"), rows),
+    ]
+    figure, (orders, cost) = page.panels(2)
+    for alpha, arm in zip(ALPHAS, BY_ALPHA, strict=True):
+        if arm in found:
+            orders.plot([alpha] * len(found[arm].seeds), found[arm].acc, "k.")
+            orders.plot(alpha, found[arm].acc.mean(), "C0_", markersize=18)
+    orders.set(xlabel="alpha", ylabel="ACC (%)", title="(a) Each seed, and the mean")
+    shown = [arm for arm in times if arm == PAPER or arm not in BY_ALPHA]
+    cost.barh([arm.label.replace(",", "\n") for arm in shown], [times[arm] for arm in shown])
+    cost.set(title="(b) Relative time")
+    return Section(blocks, {"figure4": figure})

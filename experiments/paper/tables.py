@@ -1,0 +1,82 @@
+"""Tables 1 to 3: all methods"""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from drsjax.methods import BASELINES, BUILT_IN
+from experiments.paper import page, published
+from experiments.paper.page import Claim, Section
+from experiments.paper.protocols import PROTOCOLS, Arm
+from experiments.paper.published import COLUMNS
+from experiments.paper.records import Store
+
+METHODS = (*BUILT_IN, *BASELINES)
+ARMS = [Arm(protocol, method) for protocol in COLUMNS for method in METHODS]
+
+Score = Callable[[Store, Arm], np.ndarray]
+
+
+def acc(store: Store, arm: Arm) -> np.ndarray:
+    return store.runs(arm).acc
+
+
+def bwt(store: Store, arm: Arm) -> np.ndarray:
+    return store.runs(arm).bwt
+
+
+def fwt(store: Store, arm: Arm) -> np.ndarray:
+    return store.runs(arm).fwt(store.runs(Arm(arm.protocol, "single")))
+
+
+def _leads(text: str, score: Score, protocols: tuple[str, ...], rivals: Mapping) -> Claim:
+    names = ("drs_paper", *(name for name in published.RIVALS if name in rivals))
+
+    def test(store: Store) -> bool:
+        means = [np.mean([score(store, Arm(p, name)) for p in protocols]) for name in names]
+        return means[0] == np.nanmax(means)
+
+    return Claim(text, [Arm(p, name) for p in protocols for name in (*names, "single")], test)
+
+
+_DISJOINT = [Arm(protocol, "drs_paper") for protocol in COLUMNS[:2]]
+CLAIMS = [
+    _leads("Table 1: the best mean ACC on disjoint tasks", acc, COLUMNS[:2], published.ACC),
+    _leads("Table 1: the best ACC on shared labels", acc, COLUMNS[2:], published.ACC),
+    Claim(
+        "Table 2: a mean BWT near -1.9 on disjoint tasks, to within 2 points",
+        _DISJOINT,
+        lambda store: np.mean([bwt(store, arm) for arm in _DISJOINT]) > -3.9,
+    ),
+    _leads("Table 2: the best BWT on shared labels", bwt, COLUMNS[2:], published.BWT),
+    _leads("Table 3: the best mean forward transfer", fwt, COLUMNS, published.FWT),
+]
+
+
+def _table(store: Store, score: Score, theirs: Mapping[str, tuple[float, ...]]) -> str:
+    rows = []
+    for method in METHODS:
+        ours = [score(store, Arm(protocol, method)) for protocol in COLUMNS]
+        cells = [page.spread(own) for own in ours]
+        if any(cell != "-" for cell in cells):
+            counts = (int(np.isfinite(own).sum()) for own in ours)
+            notes = [f", n={n}" * (0 < n < len(ARMS[0].seeds_in(store.full))) for n in counts]
+            papers = [f" ({own})" for own in theirs[method]] if method in theirs else [""] * 3
+            rows.append([f"`{method}`", *map("".join, zip(cells, notes, papers, strict=True))])
+    return page.table(("Method", *(PROTOCOLS[name].title for name in COLUMNS)), rows)
+
+
+def section(store: Store) -> Section:
+    blocks = [
+        page.budgets(store, COLUMNS),
+        "The paper's figures are in brackets. They are for ResNet-18 and all of EMNIST, so compare "
+        "the order of the methods, not the levels. A cell with fewer seeds than the rest gives "
+        "their number as n, and a method with none is left out.",
+    ]
+    for title, score, theirs in (
+        ("Table 1: ACC", acc, published.ACC),
+        ("Table 2: BWT", bwt, published.BWT),
+        ("Table 3: forward transfer, against `single`", fwt, published.FWT),
+    ):
+        blocks += [f"### {title}", _table(store, score, theirs)]
+    return Section(blocks, {})

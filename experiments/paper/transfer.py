@@ -1,0 +1,44 @@
+"""Figure 6: forward transfer"""
+
+import numpy as np
+
+from experiments.paper import page
+from experiments.paper.page import Claim, Section
+from experiments.paper.protocols import PROTOCOLS, Arm
+from experiments.paper.records import Store
+from experiments.paper.tables import fwt
+
+STREAMS = "small_20", "tiny_20", "emnist_20", "tiny_100"
+METHODS = "drs_kfac", "drs_paper", "ewc", "spg", "upgd", "wsn"
+ARMS = [Arm(stream, method) for stream in STREAMS for method in ("single", *METHODS)]
+
+
+def _is_positive_and_highest(store: Store) -> bool:
+    means = np.array([[fwt(store, Arm(s, m)).mean() for m in METHODS[1:]] for s in STREAMS])
+    return bool((means[:, 0] >= np.nanmax(means, axis=1).clip(0)).all())
+
+
+CLAIMS = [
+    Claim(
+        "Figure 6: forward transfer is positive, and the highest, on all four streams",
+        [arm for arm in ARMS if arm.method != "drs_kfac"],
+        _is_positive_and_highest,
+    )
+]
+
+
+def section(store: Store) -> Section:
+    figure, panels = page.panels(len(STREAMS))
+    for axes, stream in zip(panels, STREAMS, strict=True):
+        for place, method in enumerate(METHODS):
+            if len(values := fwt(store, Arm(stream, method))):
+                axes.bar(place, values.mean(), color=f"C{place}")
+                axes.plot([place] * len(values), values, "k.")
+        axes.set_xticks(range(len(METHODS)), METHODS, rotation=45)
+        axes.axhline(0, color="black", linewidth=0.5)
+        axes.set(title=PROTOCOLS[stream].title, ylabel="Points above single")
+    blocks = [
+        page.budgets(store, STREAMS),
+        "Each dot is a seed. Tiny-ImageNet in 100 tasks stands in for ImageNet.",
+    ]
+    return Section(blocks, {"figure6": figure})

@@ -1,0 +1,117 @@
+"""The studies of experiments/paper, and the page that they write."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import toy
+
+from drsjax import config, workdir
+from drsjax.errors import UserError
+from experiments.paper import __main__ as paper
+from experiments.paper import forgetting, protocols, records
+from experiments.paper.protocols import Arm
+from experiments.paper.records import Runs, Store
+
+ROOT = Path(__file__).parents[1]
+ARMS = {arm for study in paper.STUDIES.values() for arm in study.ARMS}
+
+
+def invent(store, arm, learned, drop):
+    """Records in which each task ends at `learned`, and has lost `drop` after the next."""
+    for seed in arm.seeds:
+        size = records.sections(arm, False)["data"]["num_tasks"]
+        level = learned + seed / 100 * drop
+        record = {
+            "accuracy": [[level - drop] * task + [level] for task in range(size)],
+            "seconds": learned,
+            "config": records.sections(arm, False),
+            "environment": {"device": "abacus", "jax": "0"},
+        }
+        store.path(arm, seed).parent.mkdir(exist_ok=True)
+        store.path(arm, seed).write_text(json.dumps({"format": 1, **record}))
+
+
+def test_the_page_is_what_its_records_give():
+    store = Store(ROOT / "results/paper")
+    text, figures = paper.compose(store, "paper")
+    assert text == (ROOT / "docs/paper.md").read_text(encoding="utf-8")
+    assert {ROOT / "docs" / path for path in figures} == set(ROOT.glob("docs/paper/*"))
+    wanted = {store.path(arm, seed) for arm in ARMS for seed in arm.seeds}
+    assert set(store.folder.glob("*/*")) <= wanted
+
+
+def test_every_full_setting_is_a_valid_config():
+    for name in protocols.PROTOCOLS:
+        assert config.to_experiment(Arm(name, "drs_kfac").resolve(full=True)).train.epochs >= 14
+
+
+def test_verdicts_follow_the_records(tmp_path):
+    store, claims = Store(tmp_path), [c for own in paper.STUDIES.values() for c in own.CLAIMS]
+    assert {claim.verdict(store) for claim in claims} == {"No verdict: to be run"}
+    for arm in ARMS:
+        invent(store, arm, 60, 10)
+    for arm in (arm for arm in ARMS if arm.method == "drs_paper"):
+        invent(store, arm, 30, 20)
+    text, figures = paper.compose(store, "pictures")
+    assert text.count("**Not reproduced** under") == len(claims)
+    assert len(figures) == 7
+
+    for arm in (arm for arm in ARMS if arm.method in ("drs_paper", "renyi_summed")):
+        as_published = arm.protocol != "mlp" or not arm.changes
+        invent(store, arm, *((90, 1) if as_published else (80, 1)))
+        if arm.method == "renyi_summed":
+            invent(store, arm, 60, 5)
+    assert {claim.verdict(store) for claim in claims} == {"**Reproduced**"}
+
+
+def test_forgetting_by_block_is_the_papers_formula(rng):
+    accuracy = np.where(np.tri(6), rng.uniform(size=(2, 6, 6)), np.nan)
+    found = forgetting.by_block(Runs([0, 1], accuracy, np.ones(2)), 3)
+    for seed, after, block in np.ndindex(found.shape):
+        tasks = [j for j in range(3 * block, 3 * block + 3) if j <= after]
+        drops = [accuracy[seed, j, j] - accuracy[seed, after, j] for j in tasks]
+        np.testing.assert_allclose(found[seed, after, block], np.mean(drops) if drops else np.nan)
+
+
+def test_forward_transfer_pairs_the_seeds():
+    def runs(seeds, levels):
+        return Runs(seeds, np.multiply.outer(levels, np.ones((2, 2))), np.ones(len(seeds)))
+
+    assert runs([0, 1, 2], [10, 20, 30]).fwt(runs([1, 2], [15, 35])).tolist() == [5, -5]
+
+
+@pytest.fixture
+def toy_study(monkeypatch, tmp_path, toy_npz):
+    changes = {key: value for key, value in toy.settings().items() if key != "seeds"}
+    monkeypatch.setitem(
+        protocols.PROTOCOLS, "toy", protocols.Protocol("Toy", "cifar100_small", changes, {})
+    )
+    arms = [Arm("toy", "finetune", seeds=seeds) for seeds in ((0,), protocols.TRIAL_SEEDS)]
+    monkeypatch.setattr(paper.tuning, "ARMS", arms)
+    monkeypatch.chdir(tmp_path)
+    return ["tuning", f"--path=cifar100={toy_npz}"]
+
+
+def test_a_study_records_each_seed_once_and_no_trials_test_accuracy(toy_study, tmp_path, capsys):
+    paper.main(toy_study)
+    store = Store(tmp_path / "results/paper")
+    for path in tmp_path.glob("runs/paper/*/finetune/results.json"):
+        found = workdir.read_json(path)
+        (seed,) = found["seeds"]
+        (acc,) = (found["validation"] if seed == 100 else found)["acc"]
+        runs = store.runs(Arm("toy", "finetune", seeds=(seed,)))
+        np.testing.assert_allclose(runs.acc, [100 * acc], atol=0.01)
+    assert "2 of its 2 runs" in (tmp_path / "docs/paper.md").read_text(encoding="utf-8")
+
+    capsys.readouterr()
+    paper.main(toy_study)
+    assert capsys.readouterr().out == "Wrote docs/paper.md\n"
+    with pytest.raises(UserError, match="leave none"):
+        paper.main([*toy_study, "--only=toy/single"])
+
+    path = store.path(paper.tuning.ARMS[0], 0)
+    path.write_text(path.read_text().replace('"flip": false', '"flip": true'))
+    with pytest.raises(UserError, match=r"has another train\.flip"):
+        paper.main(toy_study)
