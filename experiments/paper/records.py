@@ -1,6 +1,8 @@
 """One small file for each seed of an arm: its settings, its accuracies and its time."""
 
+import contextlib
 import functools
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -87,13 +89,13 @@ class Store(NamedTuple):
         for matrix, record in zip(accuracy, found.values(), strict=True):
             for task, row in enumerate(record["accuracy"]):
                 matrix[task, : task + 1] = results.array(row)
-        return Runs(list(found), accuracy, np.array([own["seconds"] for own in found.values()]))
+        return Runs(list(found), accuracy, results.array([r["seconds"] for r in found.values()]))
 
     def is_whole(self, *arms: Arm) -> bool:
         return all(self.path(a, seed).exists() for a in arms for seed in a.seeds_in(self.full))
 
     def run(self, arm: Arm, seed: int, paths: Mapping[str, str], root: Path) -> None:
-        """Trains or resumes one seed under `root`. A trial's record has no test accuracy.
+        """Trains or resumes one seed under `root`. A trial shows and keeps no test accuracy.
 
         `paths` has the local copies, by `data.name`.
         """
@@ -102,8 +104,9 @@ class Store(NamedTuple):
         folder = config.default_workdir(f"{arm.protocol}-{arm.method}", values).name
         values["data.path"] = paths.get(values["data.name"], "")
         values["sbmcl.meta_path"] = paths.get(values["sbmcl.meta_data"], "")
-        found = experiment.run(config.to_experiment(values), root / folder)[arm.method]
         split = "validation" if seed in TRIAL_SEEDS else "test"
+        with contextlib.redirect_stdout(sys.stdout if split == "test" else None):
+            found = experiment.run(config.to_experiment(values), root / folder)[arm.method]
         (matrix,) = (found if split == "test" else found["validation"])["accuracy"]
         rows = (row[: task + 1] for task, row in enumerate(matrix))
         record = {
