@@ -30,6 +30,7 @@ def whole_run(method: str, path: Path, settings: dict[str, Any]) -> Iterator[rac
             compiling.append(duration_secs)
 
     jax.monitoring.register_event_duration_secs_listener(listen)
+    settings = {"drs_kfac.latent": True, **settings}  # the network of its rivals in these races
     flags = [f"--config.{key}={value}" for key, value in {"data.path": path, **settings}.items()]
     with tempfile.TemporaryDirectory() as folder:
         if cli.main(["run", f"--config=cifar100_small:{method}", f"--workdir={folder}", *flags]):

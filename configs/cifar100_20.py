@@ -3,11 +3,18 @@
 python experiments/main.py --config=configs/cifar100_20.py
 """
 
-from drsjax.configs import cifar100
 from ml_collections import ConfigDict
+
+from drsjax.config import default_config
 
 
 def get_config() -> ConfigDict:
-    config = cifar100.get_config()
+    config = default_config()
+    config.data.name = "cifar100"
     config.data.num_tasks = 20
+    config.train.epochs = 40
+    config.model.encoder = "wide_cnn"
+    config.model.dropout = 0.2
+    config.train.crop = 3
+    config.train.flip = True
     return config

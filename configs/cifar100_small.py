@@ -18,4 +18,7 @@ def get_config() -> ConfigDict:
     config.finetune.rate_factor = 0.125
     config.single.rate_factor = 2.0
     config.joint.rate_factor = 0.5
+    # The winner of `python -m experiments.paper tuning`.
+    config.drs_kfac.update(latent=False, step_size=5.0)
+    config.kfac_summed.latent = False
     return config

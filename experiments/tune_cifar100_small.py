@@ -63,6 +63,7 @@ def main(root: Path, source: str, methods: list[str]) -> None:
     _, values = config.resolve("cifar100_small", {})
     values |= {"seeds": (SEED,), "data.num_tasks": 5, "data.path": str(root / "half.npz")}
     values |= {f"drs_kfac.{key}": 0 for key in ("rank", "examples", "positions")}  # exact Fisher
+    values["drs_kfac.latent"] = True
     rows = []
     for method in methods:
         for number, trial in enumerate(TRIALS[method]):

@@ -30,6 +30,7 @@ def arrays(counts=(40,) * 6, side=4):
 def settings(**changes):
     """What `flags` sets, for `drsjax.api`. In `changes`, __ stands for a dot."""
     found = {"data.num_tasks": 3, "seeds": (0, 1)}
+    found |= {"drs_kfac.latent": True, "drs_kfac.step_size": 1.0, "kfac_summed.latent": True}
     found |= {f"model.{key}": value for key, value in vars(MODEL).items()}
     found |= {f"train.{key}": value for key, value in vars(TRAIN).items()}
     return found | {key.replace("__", "."): value for key, value in changes.items()}

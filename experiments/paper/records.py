@@ -78,7 +78,7 @@ class Store(NamedTuple):
         record = workdir.read_json(path, "config", "accuracy")
         old = workdir.flatten(migrations.completed(record["config"]))
         new = workdir.flatten(sections(arm, self.full))
-        if changed := [key for key in new if old.get(key) != new[key]]:
+        if changed := [key for key in new if old.get(key, new[key]) != new[key]]:
             raise UserError(f"{path} has another {', '.join(changed)}; delete it to run it again")
         return record
 

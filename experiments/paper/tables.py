@@ -14,6 +14,14 @@ from experiments.paper.records import Store
 METHODS = (*BUILT_IN, *BASELINES)
 ARMS = [Arm(protocol, method) for protocol in COLUMNS for method in METHODS]
 
+USES = {
+    **dict.fromkeys(("wsn", "ibpcl", "ban", "hat"), "Masks"),
+    **dict.fromkeys(("replay", "agem", "pocl"), "Examples"),
+    "sbmcl": "Meta-training",
+    "single": "A network a task",
+    "joint": "All tasks at once",
+}
+
 Score = Callable[[Store, Arm], np.ndarray]
 
 
@@ -53,17 +61,23 @@ CLAIMS = [
 ]
 
 
+def _standing(store: Store, method: str) -> float:
+    values = acc(store, Arm(COLUMNS[0], method))
+    return np.nan_to_num(values).sum() / max(len(values), 1)
+
+
 def _table(store: Store, score: Score, theirs: Mapping[str, tuple[float, ...]]) -> str:
     rows = []
-    for method in METHODS:
+    for method in sorted(METHODS, key=lambda method: -_standing(store, method)):
         ours = [score(store, Arm(protocol, method)) for protocol in COLUMNS]
         cells = [page.spread(own) for own in ours]
         if any(cell != "-" for cell in cells):
             counts = (int(np.isfinite(own).sum()) for own in ours)
             notes = [f", n={n}" * (0 < n < len(ARMS[0].seeds_in(store.full))) for n in counts]
             papers = [f" ({own})" for own in theirs[method]] if method in theirs else [""] * 3
-            rows.append([f"`{method}`", *map("".join, zip(cells, notes, papers, strict=True))])
-    return page.table(("Method", *(PROTOCOLS[name].title for name in COLUMNS)), rows)
+            joined = map("".join, zip(cells, notes, papers, strict=True))
+            rows.append([f"`{method}`", USES.get(method, ""), *joined])
+    return page.table(("Method", "Uses", *(PROTOCOLS[name].title for name in COLUMNS)), rows)
 
 
 def section(store: Store) -> Section:
@@ -71,7 +85,11 @@ def section(store: Store) -> Section:
         page.budgets(store, COLUMNS),
         "The paper's figures are in brackets. They are for ResNet-18 and all of EMNIST, so compare "
         "the order of the methods, not the levels. A cell with fewer seeds than the rest gives "
-        "their number as n, and a method with none is left out.",
+        "their number as n, and a dash has none yet. Rows follow the first column's ACC.",
+        "`drs_kfac`, `kfac_summed` and the baselines share one network, without the latent. The "
+        "other `drs_` and summed methods, `finetune`, `single` and `joint` have the paper's latent "
+        "and decoder. On EMNIST, `drs_kfac` and `kfac_summed` have them too. "
+        "[Results](results.md#baselines) says how each was tuned.",
     ]
     for title, score, theirs in (
         ("Table 1: ACC", acc, published.ACC),
