@@ -47,7 +47,8 @@ def section(store: Store) -> Section:
     blocks = [
         "Everything trains from scratch and stores no example. The paper has ResNet-18 and an "
         "unstated budget, so `single` shows what our network gives without any method. "
-        '"Just learned" is the mean accuracy on each task as it ends.'
+        '"Just learned" is the mean accuracy on each task as it ends. In the pictures, a band '
+        "spans the seeds."
     ]
     for name in GROUPS:
         blocks += [f"### {PROTOCOLS[name].title}", f"{page.budget(store, name)}."]
@@ -67,6 +68,8 @@ def section(store: Store) -> Section:
     seen.axhline(ROWS["cifar100"][0], color="grey", linestyle=":", label="the paper's final ACC")
     seen.set(xlabel="Tasks learned", ylabel="Test accuracy (%)", title="All tasks so far")
     first.set(xlabel="Tasks learned", title="The first task")
-    seen.legend()
+    first.sharey(seen)
+    first.autoscale()
+    figure.legend(*seen.get_legend_handles_labels(), loc="outside lower center", ncols=5)
     figure.suptitle(PROTOCOLS["cifar100"].title)
     return Section(blocks, {"headline": figure})
