@@ -28,6 +28,7 @@ def invent(store, arm, learned, drop):
             "seconds": learned,
             "config": records.sections(arm, False),
             "environment": {"device": "abacus", "jax": "0"},
+            "data": {"name": "invented", "num_train": 1},
         }
         store.path(arm, seed).parent.mkdir(exist_ok=True)
         store.path(arm, seed).write_text(json.dumps({"format": 1, **record}))

@@ -42,17 +42,24 @@ def _progress(store: Store, study: Any) -> tuple[int, int]:
     return sum(path.exists() for path in paths), len(paths)
 
 
-def _environments(store: Store) -> str:
-    found = [workdir.read_json(path)["environment"] for path in store.folder.glob("*/*.json")]
-    kinds = {"{device} with jax {jax}".format(**own) for own in found}
-    return "; ".join(sorted(kinds)) or "nothing yet"
+def _provenance(store: Store) -> dict[str, str]:
+    """The machines and the data that the records come from."""
+    found = [workdir.read_json(path) for path in store.folder.glob("*/*.json")]
+    forms = {
+        "environment": "{device} with jax {jax}",
+        "data": "{name} with {num_train:,} training images",
+    }
+    return {
+        key: "; ".join(sorted({form.format(**record[key]) for record in found})) or "nothing yet"
+        for key, form in forms.items()
+    }
 
 
 def compose(store: Store, pictures: str) -> tuple[str, dict[str, Any]]:
     """The page, and its figures by their paths from it, in the folder `pictures`."""
     claims = (claim for study in STUDIES.values() for claim in study.CLAIMS)
     verdicts = page.table(("Claim", "Verdict"), ([c.text, c.verdict(store)] for c in claims))
-    fields = {"environments": _environments(store), "verdicts": verdicts}
+    fields = {**_provenance(store), "verdicts": verdicts}
     blocks = [INTRODUCTION.read_text(encoding="utf-8").format(**fields).strip()]
     figures: dict[str, Any] = {}
     for name, study in STUDIES.items():

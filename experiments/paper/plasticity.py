@@ -30,7 +30,9 @@ def section(store: Store) -> Section:
     blocks = [
         page.budgets(store, ["emnist"]),
         "The paper defines neither axis of its first panel. Here plasticity is the mean accuracy "
-        "on each task as it ends, and online accuracy the mean of the second panel's curve.",
+        "on each task as it ends, and online accuracy the mean of the second panel's curve. The "
+        "tasks are i.i.d. shards, so there is little to forget. Only the first three methods "
+        "were [tuned on EMNIST](results.md#how-their-settings-were-chosen).",
         page.table(("Method", "Plasticity", "Online accuracy", "Seeds"), rows),
     ]
     figure, (both, seen, new) = page.panels(3)

@@ -36,7 +36,7 @@ def section(store: Store) -> Section:
         if (runs := store.runs(arm)).seeds
     )
     blocks = [
-        f"Validation accuracy on seed {TRIAL_SEEDS[0]}, which no test figure uses.",
+        f"Validation accuracy on seed {TRIAL_SEEDS[0]}, which no test figure on this page uses.",
         page.table(("Benchmark", "Trial", "ACC", "BWT"), rows),
     ]
     return Section(blocks, {})
