@@ -93,7 +93,7 @@ def test_one_task_at_a_time(method, scenario, sizes, multiple, tmp_path):
     found, expected = (toy.checkpoint(tmp_path / name / method) for name in ("2", "whole"))
     for name in expected:
         if ".merged." not in name:  # Eigenvectors of equal eigenvalues are not unique.
-            tolerance = 2e-5 if multiple < sum(sizes) else 1e-7
+            tolerance = 2e-5 if multiple < sum(sizes) else 3e-7
             np.testing.assert_allclose(
                 found[name], expected[name], 50 * tolerance, tolerance, err_msg=name
             )

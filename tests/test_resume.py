@@ -84,6 +84,8 @@ def format_1(tmp_path, toy_npz):
     command = json.loads((tmp_path / "command.json").read_text())
     return tmp_path / "run", [
         *command,
+        "--config.drs_kfac.latent=True",  # the changelog's step for cifar100_small in 0.6.0
+        "--config.drs_kfac.step_size=1",
         f"--config.data.path={toy_npz}",
         f"--workdir={tmp_path}/run",
     ]

@@ -67,4 +67,5 @@ def build(context: Context, settings: Settings) -> Method:
     )
 
 
-CONTRACT = Contract(fisher.is_anchored)
+# On the tiny tasks, Adam amplifies rounding the more, the stiffer the penalty is.
+CONTRACT = Contract(fisher.is_anchored, settings={"stability": 0.2})
