@@ -28,7 +28,8 @@ def num_bytes(tree: Any) -> int:
 
 def seed_bytes(programs: Programs, schedule: Schedule, train: Examples) -> tuple[int, int]:
     """The memory of one seed while it runs, as XLA plans it, and while it waits."""
-    seed, one_pass = schedule.seed(0, 0), schedule.one_pass(0, 0, "train")
+    last = schedule.num_stages - 1  # An extended run's earlier tasks have no examples.
+    seed, one_pass = schedule.seed(0, last), schedule.one_pass(0, last, "train")
     state = jax.eval_shape(programs.init, None, None, seed)[0]
 
     def working(program: Callable[..., Any], indices: Any, *donated: int) -> int:
@@ -37,7 +38,7 @@ def seed_bytes(programs: Programs, schedule: Schedule, train: Examples) -> tuple
         return plan.temp_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes
 
     most = max(
-        working(programs.step, schedule.block(0, 0, 0), 1),
+        working(programs.step, schedule.block(0, last, 0), 1),
         working(programs.end_task, one_pass, 1),
         working(programs.evaluate, one_pass),
     )

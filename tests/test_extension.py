@@ -115,7 +115,8 @@ def test_after_dealt_classes_and_what_is_refused(tmp_path, capsys):
             api.extend(old, new, **{"workdir": tmp_path / "no", **options})
     assert not (tmp_path / "no").exists()
 
-    found = api.extend(old, new, workdir=tmp_path / "new")
+    # With a size for the device, memory is planned as it is on a GPU.
+    found = api.extend(old, new, workdir=tmp_path / "new", settings={"run.device_gb": 8.0})
     assert "joint is left out" in capsys.readouterr().out
     assert found["finetune"]["task_names"] == [["1", "2", "3", "x", "y"]] * 2
     assert api.load(tmp_path / "new", seed=1).predict(new["x"][-3:], "y").labels == ["17"] * 3
