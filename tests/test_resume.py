@@ -36,6 +36,7 @@ def assert_same_run(folder, expected):
     np.testing.assert_equal(*states)
 
 
+@toy.only_on_a_cpu
 def test_kill_9_changes_no_bit(toy_npz, tmp_path):
     assert cli.main(flags(toy_npz, tmp_path / "whole", "drs_kfac")) == 0
     command = [sys.executable, MAIN, *flags(toy_npz, tmp_path / "killed", "drs_kfac")[1:]]
@@ -128,7 +129,7 @@ def test_format_1_keeps_its_defaults_through_several_resumes(format_1, interrupt
     assert "drs_kfac keeps the defaults that it began with" in capsys.readouterr().out
     used = json.loads((root / "drs_kfac" / "results.json").read_text())["config"]["drs_kfac"]
     stored = json.loads((root / "drs_kfac" / "run.json").read_text())["config"]["drs_kfac"]
-    implied = {"examples": 0, "positions": 0, "end_at": "x"}
+    implied = {"examples": 0, "positions": 0, "end_at": "x", "distillation": 0.0}
     assert used == stored | implied | {
         "mask_old_classes": True,
         "latent": True,

@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pytest
 from orbax.checkpoint import v1 as ocp
 
 from drsjax import checkpoints, cli, data, problems
@@ -11,6 +12,8 @@ from drsjax.settings import DataSettings, ModelSettings, RunSettings, TrainSetti
 
 MODEL = ModelSettings(encoder="paper_cnn", latent_size=8, decoder_depth=1, decoder_width=16)
 TRAIN = TrainSettings(epochs=8, batch_size=16, learning_rate=3e-3)
+
+only_on_a_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="promised for a CPU")
 
 
 def arrays(counts=(40,) * 6, side=4):

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from drsjax import curvature
 from drsjax.batch import Batch
-from drsjax.methods import base, fisher, learner
+from drsjax.methods import fisher, learner
 from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
 from drsjax.methods.contract import Contract
 from drsjax.methods.learner import State
@@ -47,7 +47,7 @@ def build(context: Context, settings: Settings) -> Method:
         return {**v, **shared}
 
     def step(state: State, _: Task, block: Batch) -> tuple[State, Info]:
-        f, g = base.task_loss(model), partial(prox_g, state.memory)
+        f, g = fisher.task_loss(model, settings, state), partial(prox_g, state.memory)
         return learner.iterate(
             f, optimizer, state, block, g, settings.step_size, settings.relaxation
         )

@@ -4,6 +4,7 @@ To second order this is the Rényi divergence between the new and the old model 
 tasks' inputs, with F their Fisher information.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ from jax import Array
 from drsjax import curvature, divergence
 from drsjax.batch import Batch
 from drsjax.curvature import Memory
-from drsjax.methods import latent, learner
+from drsjax.methods import base, latent, learner
 from drsjax.methods.base import (
     MASK_OLD_CLASSES,
     MethodSettings,
@@ -26,6 +27,7 @@ from drsjax.methods.base import (
     rate_factor,
 )
 from drsjax.methods.contract import Trial, flat
+from drsjax.methods.parts import all_heads, distillation
 from drsjax.models import SHARED_HEAD, Model, Output, Params, head_logits
 from drsjax.settings import NON_NEGATIVE, POSITIVE, one_of, setting
 
@@ -46,10 +48,15 @@ class FisherSettings(MethodSettings):
         one_of("output", "latent"),
     )
     temperature: float = setting(
-        2.0, "Divides the logits in the output Fisher.", POSITIVE, traced=True
+        2.0, "Divides the logits in the output Fisher and in distillation.", POSITIVE, traced=True
     )
     damping: float = setting(
         0.1, "Added to each G, as a share of its mean eigenvalue.", NON_NEGATIVE, traced=True
+    )
+    distillation: float = setting(
+        0.0,
+        "The weight in f of the earlier heads' change on the new images. 0 saves a forward pass.",
+        NON_NEGATIVE,
     )
     rank: int = setting(64, "Eigenvectors kept per factor; 0 keeps all.", NON_NEGATIVE)
     examples: int = setting(1024, "Examples of a task in its Fisher; 0 takes all.", NON_NEGATIVE)
@@ -118,6 +125,32 @@ def remember(
     return merged(settings, memory._replace(anchor=anchor, total=total))
 
 
+def _outputs_in_use(memory: Memory) -> Array:
+    """Marks the outputs of a shared head that the tasks so far have had."""
+    return jnp.diag(memory.total.layers[SHARED_HEAD][1]) > 0
+
+
+def task_loss(
+    model: Model, settings: FisherSettings, state: learner.State
+) -> Callable[[Params, Batch], Array]:
+    """f. Distillation stores nothing more: its teacher is the anchor with the finished heads."""
+    if not settings.distillation:
+        return base.task_loss(model)
+    heads, anchor = state.heads, state.memory.anchor
+    # A head's weights stay at zero until a task trains them.
+    learned = heads["kernel"].any(axis=1) if heads else _outputs_in_use(state.memory)[None]
+
+    def loss(params: Params, batch: Batch) -> Array:
+        # One key gives both the same dropout, so that the term vanishes at the anchor.
+        old, new = (model.apply(own, batch.images, batch.key).hidden for own in (anchor, params))
+        before, after = all_heads.logits(heads, old), all_heads.logits(heads, new)
+        change = distillation.divergence(before, after, learned, settings.temperature)
+        fit = base.cross_entropy(head_logits(params["head"], new), batch)
+        return fit + settings.distillation * change
+
+    return loss
+
+
 def merged(settings: FisherSettings, memory: Memory) -> Memory:
     """Merges the running sums anew.
 
@@ -125,7 +158,7 @@ def merged(settings: FisherSettings, memory: Memory) -> Memory:
     """
     damping: dict[str, Any] = dict.fromkeys(memory.total.layers, settings.damping)
     if SHARED_HEAD in damping:
-        used = jnp.diag(memory.total.layers[SHARED_HEAD][1]) > 0
+        used = _outputs_in_use(memory)
         damping[SHARED_HEAD] = settings.damping * len(used) / jnp.maximum(used.sum(), 1)
     return memory._replace(merged=curvature.merge(memory.total, settings.rank or None, damping))
 

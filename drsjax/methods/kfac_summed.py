@@ -8,7 +8,7 @@ from jax import Array
 
 from drsjax import curvature, kronecker
 from drsjax.batch import Batch
-from drsjax.methods import base, fisher, learner
+from drsjax.methods import fisher, learner
 from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
 from drsjax.methods.contract import Contract
 from drsjax.methods.learner import State
@@ -39,13 +39,15 @@ def penalty(memory: curvature.Memory, params: Params) -> Array:
 
 def build(context: Context, settings: Settings) -> Method:
     model, optimizer = context.model, updates.chosen(context, settings)
-    f, weight = base.task_loss(model), settings.stability * settings.alpha
+    weight = settings.stability * settings.alpha
 
     def init(key: Array) -> State:
         state = learner.init(context, optimizer, key)
         return state._replace(memory=densify(fisher.empty(model, settings, state.params)))
 
     def step(state: State, _: Task, block: Batch) -> tuple[State, Info]:
+        f = fisher.task_loss(model, settings, state)
+
         def loss(params: Params, batch: Batch) -> Array:
             return f(params, batch) + weight * penalty(state.memory, params)
 

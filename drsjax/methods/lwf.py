@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from drsjax.batch import Batch
@@ -19,10 +18,9 @@ from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
 from drsjax.methods.contract import Contract, Trial
 from drsjax.methods.learner import State
 from drsjax.methods.parts import all_heads, updates
+from drsjax.methods.parts.distillation import divergence
 from drsjax.models import Model, Params
 from drsjax.settings import POSITIVE, setting
-
-_ROUNDING = 1e-4
 
 
 @dataclass(frozen=True)
@@ -44,15 +42,7 @@ def distillation(
 ) -> Array:
     """The stability term, for `logits` shaped (example, head, output)."""
     old = all_heads.logits(teacher.params["head"], model.apply(teacher.params, images, None).hidden)
-    log_q, log_p = (
-        jax.nn.log_softmax(base.mask_logits(own / temperature, teacher.learned[None]))
-        for own in (logits, old)
-    )
-    # Where they agree, the gradient is rounding noise, of which Adam would make a full step.
-    differ = jnp.abs(log_q - log_p).max(axis=2) > _ROUNDING
-    by_head = (differ * optax.losses.kl_divergence_with_log_targets(log_q, log_p)).mean(axis=0)
-    taught = teacher.learned.any(axis=1)
-    return temperature**2 * jnp.vdot(by_head, taught) / jnp.maximum(taught.sum(), 1)
+    return divergence(old, logits, teacher.learned, temperature)
 
 
 def build(context: Context, settings: Settings) -> Method:

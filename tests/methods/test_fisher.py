@@ -80,6 +80,12 @@ def test_curvature_keeps_what_finetuning_forgets(name, rank):
     assert metrics.acc(protected) > metrics.acc(plain) + 0.03
 
 
+@pytest.mark.parametrize("name", ["drs_kfac", "kfac_summed"])
+def test_distillation_alone_keeps_some_of_it(name):
+    plain, taught = on_fashion("finetune"), on_fashion(name, stability=0.0, distillation=3.0)
+    assert metrics.bwt(taught) > metrics.bwt(plain) + 0.1
+
+
 def test_latent_fisher_covers_the_encoder_alone():
     history, _ = toy.run(toy.driver("drs_kfac", fisher="latent"), num_stages=1)
     for name, (_, g) in history[0].memory.total.layers.items():

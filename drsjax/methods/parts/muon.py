@@ -36,7 +36,7 @@ def polar(matrix: Array) -> Array:
         return polar(matrix.T).T
     x = matrix / jnp.maximum(jnp.linalg.norm(matrix), _NEGLIGIBLE)
     (a, b, c), identity = _QUINTIC, jnp.eye(x.shape[1])
-    # A GPU's default rounding leaves negative eigenvalues, which the iteration would blow up.
+    # Coarser rounding could give the Gram matrix negative eigenvalues, which the iteration grows.
     with jax.default_matmul_precision("highest"):
         gram, factors = x.T @ x, []
         for _ in range(_ITERATIONS):
