@@ -30,7 +30,8 @@ def whole_run(method: str, path: Path, settings: dict[str, Any]) -> Iterator[rac
             compiling.append(duration_secs)
 
     jax.monitoring.register_event_duration_secs_listener(listen)
-    settings = {"drs_kfac.latent": True, **settings}  # the network of its rivals in these races
+    # The network of its rivals in these races, and the step size that suits it.
+    settings = {"drs_kfac.latent": True, "drs_kfac.step_size": 1.0, **settings}
     flags = [f"--config.{key}={value}" for key, value in {"data.path": path, **settings}.items()]
     with tempfile.TemporaryDirectory() as folder:
         if cli.main(["run", f"--config=cifar100_small:{method}", f"--workdir={folder}", *flags]):

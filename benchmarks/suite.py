@@ -206,7 +206,7 @@ def restart(options: Options) -> Result:
 def gpu(options: Options) -> Result:
     """32 seeds in one `vmap`, against one seed and against PyTorch, which runs seeds in turn."""
     result, count = Result([], {}), 10 if options.on_cpu else 500
-    for encoder in ("mlp", "small_cnn"):
+    for encoder in (name for name in ("mlp", "small_cnn") if name in options.encoders):
         contestants: dict[str, Contestant] = {
             str(n): ("stages.steps", encoder, count, n) for n in (32, 1)
         }

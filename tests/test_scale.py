@@ -69,8 +69,9 @@ def test_seeds_that_do_not_fit_run_in_chunks(plain, monkeypatch):
     assert_same(toy.run(driver, 2), plain)
 
 
-def test_an_accelerator_takes_all_seeds_in_one_vmap_of_stock_convolutions(monkeypatch):
+def test_an_accelerator_takes_all_seeds_in_one_vmap(monkeypatch):
     options = MANY_TASKS | {"train": TrainSettings(epochs=1, batch_size=16)}
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
     in_turn = toy.driver("finetune", **options)
     expected = toy.run(in_turn, 1)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
@@ -154,7 +155,7 @@ def test_a_second_start_compiles_no_large_program(toy_npz, tmp_path):
     environment["XDG_CACHE_HOME"] = str(tmp_path)
     main = Path(__file__).parents[1] / "experiments" / "main.py"
     command = [sys.executable, main, *toy.flags(toy_npz, tmp_path / "run", "finetune")[1:]]
-    environment["JAX_LOG_COMPILES"] = "1"
+    environment |= {"JAX_LOG_COMPILES": "1", "JAX_PLATFORMS": "cpu"}  # A GPU's plan compiles too.
     hits = []
     for _ in range(2):
         done = subprocess.run(command, env=environment, check=True, capture_output=True, text=True)

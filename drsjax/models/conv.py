@@ -3,23 +3,42 @@
 XLA writes a convolution's gradients as convolutions in other layouts, and on CPU it does not
 optimise those inside a loop. So on CPU the output and both gradients are matrix products. Those
 paths have no forward-mode derivative.
+
+On a GPU, a `vmap` over seeds makes a grouped convolution, which is slow, where a matrix product
+only gains a batch axis. So a layer is a product there too, unless its patches would be too large.
 """
 
 import functools
+import itertools
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
 from drsjax.models import windows, winograd
 
 _MIN_WINOGRAD_CHANNELS = 32  # The fewer the channels, the larger its transforms' share of the work.
+_MAX_SLICED_ENTRIES = 2**25  # The backward pass keeps a layer's patches: up to 128 MiB a seed.
 
 
 def stock_conv(x: Array, kernel: Array, stride: int, padding: int) -> Array:
     """XLA's convolution of `x` (batch, height, width, in) with `kernel` (k, k, in, out)."""
     pads, layout = [(padding, padding)] * 2, ("NHWC", "HWIO", "NHWC")
     return lax.conv_general_dilated(x, kernel, (stride, stride), pads, dimension_numbers=layout)
+
+
+def sliced_conv(x: Array, kernel: Array, stride: int, padding: int) -> Array:
+    """`stock_conv` as one product, whose patches are shifted slices side by side."""
+    x = jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0)))
+    height, width = (side - len(kernel) + 1 for side in x.shape[1:3])
+    slices = [
+        lax.slice(
+            x, (0, i, j, 0), (len(x), i + height, j + width, x.shape[3]), (1, stride, stride, 1)
+        )
+        for i, j in itertools.product(range(len(kernel)), repeat=2)
+    ]
+    return jnp.concatenate(slices, axis=-1) @ kernel.reshape(-1, kernel.shape[-1])
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
@@ -51,6 +70,11 @@ patch_conv.defvjp(_forward, _backward)
 
 
 def conv(x: Array, kernel: Array, stride: int, padding: int) -> Array:
+    if (
+        jax.default_backend() == "gpu"
+        and x.size * (len(kernel) / stride) ** 2 <= _MAX_SLICED_ENTRIES
+    ):
+        return sliced_conv(x, kernel, stride, padding)
     if jax.default_backend() != "cpu":
         return stock_conv(x, kernel, stride, padding)
     wide = min(kernel.shape[2:]) >= _MIN_WINOGRAD_CHANNELS

@@ -29,11 +29,11 @@ def results(function, x, kernel, *options):
         (3, 2, 1, 1, 2),
     ],
 )
-def test_patch_conv_matches_xla_under_vmap(size, stride, padding, height, width, float64, rng):
+def test_products_match_xla_under_vmap(size, stride, padding, height, width, float64, rng):
     x, kernel = rng.normal(size=(2, 3, height, width, 2)), rng.normal(size=(2, size, size, 2, 4))
-    found = results(conv.patch_conv, x, kernel, stride, padding)
     expected = results(conv.stock_conv, x, kernel, stride, padding)
-    chex.assert_trees_all_close(found, expected, atol=1e-10)
+    for own in (conv.patch_conv, conv.sliced_conv):
+        chex.assert_trees_all_close(results(own, x, kernel, stride, padding), expected, atol=1e-10)
 
 
 @pytest.mark.parametrize(
@@ -59,24 +59,24 @@ def test_matches_scipy(rng):
 
 
 @pytest.mark.parametrize(("stride", "channels"), [(2, 3), (1, 32)])
-def test_the_cpu_gradient_holds_no_convolution(stride, channels, monkeypatch):
-    """XLA's are the ones that are slow inside a scan."""
+def test_a_small_layers_gradient_holds_no_convolution(stride, channels, monkeypatch):
+    """XLA's are the ones that are slow inside a scan on a CPU, and under a vmap on a GPU."""
 
-    def program(backend):
+    def program(backend, side=8):
         monkeypatch.setattr(jax, "default_backend", lambda: backend)
         gradient = jax.grad(lambda x, kernel: (conv.conv(x, kernel, stride, 1) ** 2).sum(), (0, 1))
-        return str(
-            jax.make_jaxpr(gradient)(np.ones((2, 8, 8, channels)), np.ones((3, 3, channels, 32)))
-        )
+        x = jax.ShapeDtypeStruct((2, side, side, channels), np.float32)
+        return str(jax.make_jaxpr(gradient)(x, np.ones((3, 3, channels, 32))))
 
-    assert "conv_general_dilated" in program("gpu")
-    assert "conv_general_dilated" not in program("cpu")
+    assert "conv_general_dilated" not in program("cpu") + program("gpu")
+    assert "conv_general_dilated" in program("gpu", side=2048)
+    assert "conv_general_dilated" in program("tpu")
 
 
 def test_a_layer_past_32_bit_indices_is_refused():
     x = jax.ShapeDtypeStruct((64, 256, 256, 512), np.float32)
     with pytest.raises(UserError, match="too large to index"):
-        jax.eval_shape(lambda x: conv.conv(x, np.ones((1, 1, 512, 1)), 1, 0), x)
+        jax.eval_shape(lambda x: conv.patch_conv(x, np.ones((1, 1, 512, 1)), 1, 0), x)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,8 @@ def test_a_layer_past_32_bit_indices_is_refused():
         ({"kernel_size": (3, 3), "kernel_dilation": 2}, False),
     ],
 )
-def test_a_rerouted_flax_convolution_is_the_same(options, rerouted, rng):
+def test_a_rerouted_flax_convolution_is_the_same(options, rerouted, rng, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
     x = rng.normal(size=(2, 8, 7, 2)).astype("f4")
     params = nn.Conv(3, **options).init(jax.random.key(0), x)
     stock = jax.value_and_grad(lambda p, x: (nn.Conv(3, **options).apply(p, x) ** 2).sum(), (0, 1))

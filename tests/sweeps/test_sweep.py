@@ -13,7 +13,7 @@ import pytest
 import toy
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from drsjax import api, cli, logs, methods, training
+from drsjax import api, cli, logs, memory, methods, training
 from drsjax.methods import METHODS, base, finetune
 from drsjax.settings import setting
 
@@ -50,6 +50,7 @@ def trained(monkeypatch):
     return found
 
 
+@toy.only_on_a_cpu
 def test_a_cell_is_the_plain_run_bit_for_bit(original, tmp_path):
     settings = toy.settings(seeds=1, finetune__rate_factor=1)
     api.run("cifar100_small:finetune", settings, arrays=toy.arrays(), workdir=tmp_path)
@@ -76,6 +77,7 @@ def test_settings_and_seeds_share_one_vmapped_program(name, grid, tmp_path, monk
         return method._replace(step=lambda *args: traces.append(1) or method.step(*args))
 
     monkeypatch.setattr(METHODS[name], "build", counting)
+    monkeypatch.setattr(memory, "seed_bytes", lambda *_: (1, 1))  # A GPU's plan traces it too.
     changes = {"train__epochs": 3, f"{name}__inner_steps": 2, "drs_paper__prox_g_steps": 1}
     changes["drs_paper__prox_g_rate"] = 0.2
     found = sweep(tmp_path / "all", name, grid, run__seeds_at_once=8, **changes)
