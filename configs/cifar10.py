@@ -3,16 +3,19 @@
 python experiments/main.py --config=configs/cifar10.py
 """
 
-from drsjax.configs import cifar100_20
 from ml_collections import ConfigDict
 
-from drsjax.config import set_baselines
+from drsjax.config import default_config, set_baselines
 
 
 def get_config() -> ConfigDict:
-    config = cifar100_20.get_config()
+    config = default_config()
     config.data.name = "cifar10"
     config.data.num_tasks = 5
+    config.model.encoder = "wide_cnn"
+    config.model.dropout = 0.2
     config.train.epochs = 20
+    config.train.crop = 3
+    config.train.flip = True
     set_baselines(config, sbmcl={"meta_data": "cifar100"})
     return config

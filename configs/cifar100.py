@@ -12,7 +12,7 @@ def get_config() -> ConfigDict:
     config = default_config()
     config.data.name = "cifar100"
     config.data.num_tasks = 10
-    config.model.encoder = "pooled_cnn"
+    config.model.encoder = "pooled_wide"
     config.model.dropout = 0.1
     config.train.epochs = 24
     config.train.batch_size = 128
@@ -21,6 +21,11 @@ def get_config() -> ConfigDict:
     for name in ("drs_kfac", "kfac_summed", "finetune", "single", "joint"):
         config[name].update(optimizer="muon", schedule="linear", rate_factor=2.5, latent=False)
     for name in ("drs_kfac", "kfac_summed"):
-        config[name].update(stability=30.0, temperature=5.0, damping=0.02, rank=0, examples=0)
+        config[name].update(stability=8.0, distillation=1.0, temperature=5.0)
+        config[name].update(damping=0.02, rank=0, examples=0)
     config.drs_kfac.step_size = 50.0
+    config.finetune.rate_factor = 0.5
+    # These depart from the text of Algorithm 1, and validate far better than it.
+    config.drs_paper.update(warm_start=True, reflect_decoder=True, schedule="cosine")
+    config.drs_paper.update(inner_steps=30, rate_factor=0.6)
     return config

@@ -3,19 +3,14 @@
 python experiments/main.py --config=configs/tinyimagenet.py
 """
 
+from drsjax.configs import cifar100
 from ml_collections import ConfigDict
-
-from drsjax.config import default_config
 
 
 def get_config() -> ConfigDict:
-    config = default_config()
+    config = cifar100.get_config()
     config.data.name = "tiny_imagenet"
     config.data.image_size = 32
     config.data.num_tasks = 20
-    config.train.epochs = 20
-    config.model.encoder = "wide_cnn"
-    config.model.dropout = 0.2
-    config.train.crop = 3
-    config.train.flip = True
+    config.model.encoder = "pooled_cnn"  # With twice the data, this keeps a seed to the same time.
     return config

@@ -6,7 +6,8 @@ Each is NaN if an entry that it needs is, and where it needs two tasks but there
 import numpy as np
 
 
-def _just_learned(accuracy: np.ndarray) -> np.ndarray:
+def just_learned(accuracy: np.ndarray) -> np.ndarray:
+    """R[j, j], for each task j."""
     return np.diagonal(accuracy, axis1=-2, axis2=-1)
 
 
@@ -21,7 +22,7 @@ def acc(accuracy: np.ndarray) -> np.ndarray:
 
 def bwt(accuracy: np.ndarray) -> np.ndarray:
     """Backward transfer = mean_{j < T} (R[T, j] - R[j, j])."""
-    return _mean_before_last(accuracy[..., -1, :] - _just_learned(accuracy))
+    return _mean_before_last(accuracy[..., -1, :] - just_learned(accuracy))
 
 
 def forgetting(accuracy: np.ndarray) -> np.ndarray:
@@ -34,4 +35,4 @@ def forgetting(accuracy: np.ndarray) -> np.ndarray:
 
 def fwt(accuracy: np.ndarray, single: np.ndarray) -> np.ndarray:
     """Forward transfer = mean_j (R[j, j] - S[j, j]), where S is `single`'s on the same seed."""
-    return (_just_learned(accuracy) - _just_learned(single)).mean(axis=-1)
+    return (just_learned(accuracy) - just_learned(single)).mean(axis=-1)

@@ -98,8 +98,9 @@ def toy_study(monkeypatch, tmp_path, toy_npz):
 def test_a_study_records_each_seed_once_and_no_trials_test_accuracy(toy_study, tmp_path, capsys):
     paper.main(toy_study)
     store = Store(tmp_path / "results/paper")
-    for path in tmp_path.glob("runs/paper/*/finetune/results.json"):
-        found = workdir.read_json(path)
+    made = [workdir.read_json(path) for path in tmp_path.glob("runs/paper/**/results.json")]
+    assert {found["seeds"][0]: found["acc"] != [None] for found in made} == {0: True, 100: False}
+    for found in made:
         (seed,) = found["seeds"]
         (acc,) = (found["validation"] if seed == 100 else found)["acc"]
         runs = store.runs(Arm("toy", "finetune", seeds=(seed,)))

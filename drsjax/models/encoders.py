@@ -60,7 +60,7 @@ def strided_cnn(
 def pooled_cnn(x: Array, drop: Dropout, rate: float, *, filters: tuple[int, ...]) -> Array:
     """A 4x4 stem of stride 2, two pooled 3x3 layers, a third 3x3, and each channel's maximum.
 
-    Every layer's input is centred over its channels, and from the third on scaled too.
+    After the stem, a layer's input is centred over its channels, and from the third on scaled too.
     """
     stem, *middle, last = filters
     x = centre(nn.relu(Conv(stem, size=4, stride=2)(x)))
@@ -104,13 +104,14 @@ ENCODERS: dict[str, Encoder] = {
     "small_cnn": functools.partial(strided_cnn, filters=(32, 64, 64), width=256),
     "wide_cnn": functools.partial(strided_cnn, filters=(48, 96, 128), width=512),
     "pooled_cnn": functools.partial(pooled_cnn, filters=(64, 96, 192, 384)),
+    "pooled_wide": functools.partial(pooled_cnn, filters=(64, 128, 320, 768)),
     "alexnet": alexnet,
     "resnet18": resnet18,
 }
 BUILT_IN = tuple(ENCODERS)
 
 # The smallest side that an encoder's unpadded layers leave a pixel of.
-MIN_IMAGE_SIZE = {"alexnet": 20, "paper_resnet": 4, "pooled_cnn": 8}
+MIN_IMAGE_SIZE = {"alexnet": 20, "paper_resnet": 4, "pooled_cnn": 8, "pooled_wide": 8}
 
 
 def register_encoder(name: str, encoder: Encoder) -> None:

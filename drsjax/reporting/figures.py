@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from drsjax import logs, results
+from drsjax import logs, metrics, results
 from drsjax.reporting import estimates
 from drsjax.reporting.drawing import literal
 from drsjax.results import Results
@@ -80,7 +80,7 @@ def _over_seen_tasks(accuracy: np.ndarray) -> np.ndarray:
 
 def _just_learned(accuracy: np.ndarray) -> np.ndarray:
     """R[i, i], which a method that measures only its last row does not have."""
-    learned = np.diagonal(accuracy, axis1=1, axis2=2)
+    learned = metrics.just_learned(accuracy)
     return np.where(np.isnan(learned[:, :1]), np.nan, learned)
 
 

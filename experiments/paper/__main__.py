@@ -3,7 +3,7 @@
     python -m experiments.paper headline --path cifar100=cifar100.npz
     python -m experiments.paper page    # runs nothing
 
-Each seed resumes if interrupted. Several processes can share a study through --only and --seeds.
+An interrupted run resumes.
 """
 
 import argparse
@@ -23,6 +23,7 @@ from experiments.paper import (
     headline,
     page,
     plasticity,
+    running,
     splitting,
     tables,
     transfer,
@@ -91,6 +92,8 @@ def main(arguments: list[str] | None = None) -> None:
     add("--path", action="append", default=[], type=_local_copy, metavar="DATASET=PATH")
     add("--only", nargs="+", default=["*"], metavar="PROTOCOL/METHOD", help="with * for any")
     add("--seeds", nargs="+", type=int, help="only these of the study's seeds")
+    add("--jobs", type=int, default=1, help="processes, which hide each other's compilation")
+    add("--timed", action="store_true", help="keep each run's seconds; run nothing else meanwhile")
     add("--workdir", type=Path, default=Path("runs/paper"), help="for checkpoints and logs")
     add("--out", type=Path, default=Path(), help="the folder that holds results/ and docs/")
     options = parser.parse_args(arguments)
@@ -107,9 +110,10 @@ def main(arguments: list[str] | None = None) -> None:
         ]
         if not cells:
             raise UserError(f"--only and --seeds leave none of the runs of {options.study}")
-        for arm, seed in cells:
-            if not store.record(arm, seed):
-                store.run(arm, seed, dict(options.path), options.workdir)
+        if options.jobs < 1 or (options.timed and options.jobs > 1):
+            raise UserError("--jobs must be 1 or more, and 1 with --timed")
+        place = running.Place(store, options.workdir, dict(options.path), options.timed)
+        running.run(place, [cell for cell in cells if not store.record(*cell)], options.jobs)
 
     (docs := options.out / "docs").mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(options.workdir / ".lock"):

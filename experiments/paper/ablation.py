@@ -21,9 +21,16 @@ def _beats(store: Store, better: Arm, worse: Arm) -> bool:
     return gaps.mean() > 2 * gaps.std(ddof=1) / len(gaps) ** 0.5
 
 
-def _time(store: Store, arm: Arm) -> np.ndarray:
-    """Relative to the median seed of `drs_paper`."""
-    return store.runs(arm).seconds / np.median(store.runs(PAPER).seconds)
+def _times(store: Store) -> dict[Arm, float]:
+    """The median timed seed of each arm that has any, relative to that of `drs_paper`."""
+    timed = {arm: runs.seconds[~np.isnan(runs.seconds)] for arm, runs in store.made(ARMS).items()}
+    medians = {arm: float(np.median(seconds)) for arm, seconds in timed.items() if len(seconds)}
+    return {arm: own / medians[PAPER] for arm, own in medians.items() if PAPER in medians}
+
+
+def _is_faster(store: Store) -> bool | None:
+    ratio = _times(store).get(DETERMINISTIC)
+    return None if ratio is None else ratio < 0.95
 
 
 CLAIMS = [
@@ -40,23 +47,24 @@ CLAIMS = [
     Claim(
         "Figure 4: the deterministic latent is about 9% faster, or at least 5%",
         [PAPER, DETERMINISTIC],
-        lambda store: np.median(_time(store, DETERMINISTIC)) < 0.95,
+        _is_faster,
     ),
 ]
 
 
 def section(store: Store) -> Section:
-    found = {arm: runs for arm in ARMS if (runs := store.runs(arm)).seeds}
-    times = {arm: np.median(_time(store, arm)) for arm in found if PAPER in found}
+    found = store.made(ARMS)
+    times = _times(store)
     rows = []
     for arm, runs in found.items():
-        time = f"{times[arm]:.2f}" if times else "-"
+        time = f"{times[arm]:.2f}" if arm in times else "-"
         scores = page.spread(runs.acc), page.spread(runs.bwt), time, page.seeds(runs)
         rows.append([f"`{arm.label}`", PUBLISHED.get(arm, ""), *scores])
     blocks = [
         page.budgets(store, ["mlp"]),
-        "That makes the paper's 10,000 steps. Plain `drs_paper` has alpha 2. A time is the median "
-        "seed's.",
+        "That makes the paper's 10,000 steps. Plain `drs_paper` has alpha 2. Nothing is tuned for "
+        "this network. A time is the median of the seeds that were "
+        "[timed](experiments.md#hardware-and-time), and a dash has none.",
         page.table(("Method", "The paper's ACC", "ACC", "BWT", "Relative time", "Seeds"), rows),
     ]
     figure, (orders, cost) = page.panels(2)

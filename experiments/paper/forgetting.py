@@ -10,6 +10,7 @@ from experiments.paper.records import Runs, Store
 
 METHODS = "finetune", "kl_summed", "renyi_summed", "drs_paper", "drs_kfac", "single"
 ARMS = [Arm("tiny_100", method) for method in METHODS]
+ARMS.append(ARMS[-1].changed(latent=False))  # on `drs_kfac`'s network
 KL, RENYI, PAPER = ARMS[1:4]
 # The paper's figures for the first block, on CASIA.
 PUBLISHED = {"finetune": "over 15", "kl_summed": "over 13", "drs_paper": "below 4"}
@@ -24,7 +25,8 @@ def by_block(runs: Runs, size: int) -> np.ndarray:
 
 
 def _final(store: Store, arm: Arm) -> np.ndarray:
-    return by_block(store.runs(arm), 20)[:, -1].mean(axis=0)
+    """Each block's forgetting after the last task. A seed that diverged has lost everything."""
+    return np.nan_to_num(by_block(store.runs(arm), 20)[:, -1], nan=100).mean(axis=0)
 
 
 CLAIMS = [
@@ -64,7 +66,7 @@ def _figure(found: dict[str, Runs], size: int, rows: int) -> Figure:
 
 
 def section(store: Store) -> Section:
-    found = {arm.method: runs for arm in ARMS if (runs := store.runs(arm)).seeds}
+    found = {arm.label: runs for arm, runs in store.made(ARMS).items()}
     rows = []
     for method, runs in found.items():
         scores = (*by_block(runs, 20)[:, -1].T, runs.acc, runs.learned[:, -20:].mean(axis=1))
@@ -76,9 +78,11 @@ def section(store: Store) -> Section:
         page.budgets(store, ["tiny_100"]),
         "Tasks of two classes stand in for the paper's CASIA and ImageNet, so chance is 50. A "
         "block's forgetting is its tasks' accuracy as each ended, less that after task 100. The "
-        "last score shows whether a method still learns as well as `single`.",
+        "last score shows whether a method still learns as well as `single`. `drs_kfac` has no "
+        "latent, and the settings that won its [trials](#validation-trials) here. `kl_summed` and "
+        "`renyi_summed` take `finetune`'s rate.",
         page.table(headers, rows),
     ]
-    found.pop("single", None)
+    found = {label: runs for label, runs in found.items() if not label.startswith("single")}
     pictures = {"figure3": _figure(found, 20, 2), "figure5": _figure(found, 10, 3)} if found else {}
     return Section(blocks, pictures)

@@ -48,7 +48,9 @@ def section(store: Store) -> Section:
         "Everything trains from scratch and stores no example. The paper has ResNet-18 and an "
         "unstated budget, so `single` shows what our network gives without any method. "
         '"Just learned" is the mean accuracy on each task as it ends. In the pictures, a band '
-        "spans the seeds."
+        "spans the seeds. `drs_paper` has "
+        "[two departures](experiments.md#how-the-configs-were-chosen) from the paper's text, "
+        "which help it."
     ]
     for name in GROUPS:
         blocks += [f"### {PROTOCOLS[name].title}", f"{page.budget(store, name)}."]
@@ -58,7 +60,7 @@ def section(store: Store) -> Section:
         "fixed class order and up to 200 epochs. This one has none of those, so compare only "
         "its two rows."
     )
-    found = {a.method: runs for a in GROUPS["cifar100"] if (runs := store.runs(a)).seeds}
+    found = {arm.method: runs for arm, runs in store.made(GROUPS["cifar100"]).items()}
     if not found:
         return Section(blocks, {})
     figure, (seen, first) = page.panels(2)

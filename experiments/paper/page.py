@@ -18,16 +18,36 @@ PENDING = "to be run"
 
 
 class Claim(NamedTuple):
-    """One of the paper's claims. `test` gives whether it holds, once all of `arms` have run."""
+    """One of the paper's claims. `test` gives whether it holds, once all of `arms` have run.
+
+    It gives None if their records lack what it needs.
+    """
 
     text: str
     arms: Sequence[Arm]
     test: Callable[[Store], Any]
 
     def verdict(self, store: Store) -> str:
-        if not store.is_whole(*self.arms):
+        if not store.is_whole(*self.arms) or (holds := self.test(store)) is None:
             return f"No verdict: {PENDING}"
-        return "**Reproduced**" if self.test(store) else "**Not reproduced** under our reading"
+        return "**Reproduced**" if holds else "**Not reproduced** under our reading"
+
+
+def leads(
+    store: Store,
+    score: Callable[[Store, Arm], np.ndarray],
+    ours: Sequence[Arm],
+    rivals: Iterable[str],
+) -> bool | None:
+    """Whether `ours` have the best mean score, against each rival in their place.
+
+    One rival that has all its runs and is ahead settles it. Otherwise it is None until all have.
+    """
+    groups = [ours, *([arm._replace(method=name) for arm in ours] for name in rivals)]
+    means = [np.mean([score(store, arm) for arm in own]) for own in groups if store.is_whole(*own)]
+    if store.is_whole(*ours) and not means[0] >= np.nanmax(means):
+        return False
+    return len(means) == len(groups) or None
 
 
 class Section(NamedTuple):

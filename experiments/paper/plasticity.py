@@ -25,7 +25,7 @@ CLAIMS = [Claim("Figure 1: the most stable and the most plastic", ARMS[1:], _is_
 
 
 def section(store: Store) -> Section:
-    found = {arm.method: runs for arm in ARMS if (runs := store.runs(arm)).seeds}
+    found = {arm.method: runs for arm, runs in store.made(ARMS).items()}
     rows = ([f"`{k}`", *map(page.spread, position(v)), page.seeds(v)] for k, v in found.items())
     blocks = [
         page.budgets(store, ["emnist"]),

@@ -17,10 +17,19 @@ class Protocol(NamedTuple):
     full: Mapping[str, Any]
 
 
+def _own(method: str, **settings: Any) -> dict[str, Any]:
+    return {f"{method}.{key}": value for key, value in settings.items()}
+
+
 _RESNET = {"model.encoder": "resnet18", "train.epochs": 50}  # The paper's tables use ResNet-18.
 _LONGER = {"train.epochs": 100}
-_TINY = {"data.name": "tiny_imagenet", "data.image_size": 32, "train.epochs": 5}
+# Without its penalty each is `finetune`, whose tuned rate it takes.
+_SMALL = _own("kl_summed", rate_factor=0.125) | _own("renyi_summed", rate_factor=0.125)
+_TINY = _SMALL | {"data.name": "tiny_imagenet", "data.image_size": 32, "train.epochs": 5}
 _ALEXNET = {"model.encoder": "alexnet", "model.dropout": 0.5, "train.epochs": 20}
+_ALEXNET |= _own("drs_kfac", distillation=1.0, temperature=4.0, rank=256, rate_factor=0.3)
+_LONG = {"data.num_tasks": 100, "model.encoder": "paper_cnn"}
+_LONG |= _own("drs_kfac", distillation=2.0, temperature=4.0, stability=16.0)
 # 20 tasks x 14 epochs x 2,250 images / 63 = 10,000 steps
 _MLP = {"data.num_tasks": 20, "model.encoder": "mlp", "train.epochs": 14, "train.batch_size": 63}
 
@@ -29,8 +38,10 @@ PROTOCOLS = {
     "tinyimagenet": Protocol("Tiny-ImageNet, 20 tasks", "tinyimagenet", {}, _LONGER),
     "cifar100_20": Protocol("CIFAR-100, 20 tasks", "cifar100_20", {}, _LONGER),
     "alexnet": Protocol("CIFAR-100, 10 tasks, AlexNet", "cifar100_small", _ALEXNET, _LONGER),
-    "small": Protocol("CIFAR-100 [10]", "cifar100_small", {}, _RESNET),
-    "small_20": Protocol("CIFAR-100 [20]", "cifar100_small", {"data.num_tasks": 20}, _RESNET),
+    "small": Protocol("CIFAR-100 [10]", "cifar100_small", _SMALL, _RESNET),
+    "small_20": Protocol(
+        "CIFAR-100 [20]", "cifar100_small", _SMALL | {"data.num_tasks": 20}, _RESNET
+    ),
     "emnist": Protocol("EMNIST [10]", "emnist", {}, _RESNET),
     "emnist_20": Protocol("EMNIST [20]", "emnist_20", {}, _RESNET),
     "tiny_20": Protocol(
@@ -39,7 +50,7 @@ PROTOCOLS = {
     "tiny_100": Protocol(
         "Tiny-ImageNet [100]",
         "cifar100_small",
-        _TINY | {"data.num_tasks": 100, "model.encoder": "paper_cnn"},
+        _TINY | _LONG,
         {"train.epochs": 50},
     ),
     "mlp": Protocol("CIFAR-100 [20], MLP", "cifar100_small", _MLP, {}),
@@ -56,8 +67,7 @@ class Arm(NamedTuple):
 
     def changed(self, **own: Any) -> "Arm":
         """With changes to the method's own settings."""
-        changes = ((f"{self.method}.{key}", value) for key, value in own.items())
-        return self._replace(changes=(*self.changes, *changes))
+        return self._replace(changes=(*self.changes, *_own(self.method, **own).items()))
 
     @property
     def label(self) -> str:

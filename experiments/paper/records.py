@@ -1,17 +1,15 @@
 """One small file for each seed of an arm: its settings, its accuracies and its time."""
 
-import contextlib
 import functools
-import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from drsjax import config, experiment, metrics, migrations, results, workdir
+from drsjax import config, metrics, migrations, results, workdir
 from drsjax.errors import UserError
-from experiments.paper.protocols import TRIAL_SEEDS, Arm
+from experiments.paper.protocols import Arm
 
 
 class Runs(NamedTuple):
@@ -31,8 +29,7 @@ class Runs(NamedTuple):
 
     @property
     def learned(self) -> np.ndarray:
-        """By seed and task, the accuracy just after learning it."""
-        return np.diagonal(self.accuracy, axis1=1, axis2=2)
+        return metrics.just_learned(self.accuracy)
 
     def only(self, seeds: list[int]) -> "Runs":
         kept = np.isin(self.seeds, seeds)
@@ -44,7 +41,7 @@ class Runs(NamedTuple):
         return metrics.fwt(ours.accuracy, theirs.accuracy) if ours.seeds else np.zeros(0)
 
 
-def _portable(stored: Mapping[str, Any]) -> dict[str, Any]:
+def portable(stored: Mapping[str, Any]) -> dict[str, Any]:
     """A config without its seeds, and without paths, which differ from machine to machine."""
     return {
         name: {key: value for key, value in section.items() if not key.endswith("path")}
@@ -57,7 +54,7 @@ def _portable(stored: Mapping[str, Any]) -> dict[str, Any]:
 def sections(arm: Arm, full: bool) -> dict[str, Any]:
     """The config that an arm's records have."""
     plan = config.to_experiment(arm.resolve(full))
-    found = _portable(plan.config(arm.method))
+    found = portable(plan.config(arm.method))
     found["data"]["output_multiple"] = plan.data.head_multiple  # as a run stores it
     return found
 
@@ -91,31 +88,9 @@ class Store(NamedTuple):
                 matrix[task, : task + 1] = results.array(row)
         return Runs(list(found), accuracy, results.array([r["seconds"] for r in found.values()]))
 
+    def made(self, arms: Iterable[Arm]) -> dict[Arm, Runs]:
+        """The arms that have any runs."""
+        return {arm: runs for arm in arms if (runs := self.runs(arm)).seeds}
+
     def is_whole(self, *arms: Arm) -> bool:
         return all(self.path(a, seed).exists() for a in arms for seed in a.seeds_in(self.full))
-
-    def run(self, arm: Arm, seed: int, paths: Mapping[str, str], root: Path) -> None:
-        """Trains or resumes one seed under `root`. A trial shows and keeps no test accuracy.
-
-        `paths` has the local copies, by `data.name`.
-        """
-        values = arm.resolve(self.full)
-        values["seeds"] = (seed,)
-        folder = config.default_workdir(f"{arm.protocol}-{arm.method}", values).name
-        values["data.path"] = paths.get(values["data.name"], "")
-        values["sbmcl.meta_path"] = paths.get(values["sbmcl.meta_data"], "")
-        split = "validation" if seed in TRIAL_SEEDS else "test"
-        with contextlib.redirect_stdout(sys.stdout if split == "test" else None):
-            found = experiment.run(config.to_experiment(values), root / folder)[arm.method]
-        (matrix,) = (found if split == "test" else found["validation"])["accuracy"]
-        rows = (row[: task + 1] for task, row in enumerate(matrix))
-        record = {
-            "split": split,
-            "accuracy": [[a and round(100 * a, 2) for a in row] for row in rows],
-            "seconds": workdir.read_json(root / folder / arm.method / "timing.json")["seconds"],
-            "config": _portable(found["config"]),
-            "data": found["data"],
-            "environment": found["environment"],
-        }
-        self.path(arm, seed).parent.mkdir(parents=True, exist_ok=True)
-        workdir.write_json(self.path(arm, seed), record)

@@ -47,7 +47,9 @@ def section(store: Store) -> Section:
         axes.legend()
     blocks = [
         page.budgets(store, ["small"]),
-        "Each pair has one penalty, by DRS and summed into the loss.",
+        "Each pair has one penalty, by DRS and summed into the loss, and `renyi_summed` takes "
+        "`finetune`'s rate. Lambda does not change the work, so one run of each method was "
+        "[timed](experiments.md#hardware-and-time).",
         page.table(("Method", "Lambda", "ACC", "BWT", "Seconds", "Seeds"), rows),
     ]
     return Section(blocks, {"splitting": figure})

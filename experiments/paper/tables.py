@@ -12,7 +12,18 @@ from experiments.paper.published import COLUMNS
 from experiments.paper.records import Store
 
 METHODS = (*BUILT_IN, *BASELINES)
-ARMS = [Arm(protocol, method) for protocol in COLUMNS for method in METHODS]
+# The reading of the paper that validates best. It departs from the text of Algorithm 1.
+TUNED = Arm(COLUMNS[0], "drs_paper").changed(
+    warm_start=True,
+    schedule="cosine",
+    inner_steps=30,
+    reflect_decoder=True,
+    aggregate="moments",
+    rate_factor=0.6,
+)
+ROWS = {f"`{method}`": Arm(COLUMNS[0], method) for method in METHODS}
+ROWS["`drs_paper`, best reading"] = TUNED
+ARMS = [row._replace(protocol=protocol) for protocol in COLUMNS for row in ROWS.values()]
 
 USES = {
     **dict.fromkeys(("wsn", "ibpcl", "ban", "hat"), "Masks"),
@@ -37,14 +48,11 @@ def fwt(store: Store, arm: Arm) -> np.ndarray:
     return store.runs(arm).fwt(store.runs(Arm(arm.protocol, "single")))
 
 
-def _leads(text: str, score: Score, protocols: tuple[str, ...], rivals: Mapping) -> Claim:
-    names = ("drs_paper", *(name for name in published.RIVALS if name in rivals))
-
-    def test(store: Store) -> bool:
-        means = [np.mean([score(store, Arm(p, name)) for p in protocols]) for name in names]
-        return means[0] == np.nanmax(means)
-
-    return Claim(text, [Arm(p, name) for p in protocols for name in (*names, "single")], test)
+def _leads(text: str, score: Score, protocols: tuple[str, ...], listed: Mapping) -> Claim:
+    ours = [Arm(protocol, "drs_paper") for protocol in protocols]
+    rivals = [name for name in published.RIVALS if name in listed]
+    needed = [*ours, *(Arm(protocol, "single") for protocol in protocols)]
+    return Claim(text, needed, lambda store: page.leads(store, score, ours, rivals))
 
 
 _DISJOINT = [Arm(protocol, "drs_paper") for protocol in COLUMNS[:2]]
@@ -61,22 +69,23 @@ CLAIMS = [
 ]
 
 
-def _standing(store: Store, method: str) -> float:
-    values = acc(store, Arm(COLUMNS[0], method))
+def _standing(store: Store, row: Arm) -> float:
+    values = acc(store, row)
     return np.nan_to_num(values).sum() / max(len(values), 1)
 
 
 def _table(store: Store, score: Score, theirs: Mapping[str, tuple[float, ...]]) -> str:
     rows = []
-    for method in sorted(METHODS, key=lambda method: -_standing(store, method)):
-        ours = [score(store, Arm(protocol, method)) for protocol in COLUMNS]
+    for name, row in sorted(ROWS.items(), key=lambda item: -_standing(store, item[1])):
+        method = row.method
+        ours = [score(store, row._replace(protocol=protocol)) for protocol in COLUMNS]
         cells = [page.spread(own) for own in ours]
         if any(cell != "-" for cell in cells):
             counts = (int(np.isfinite(own).sum()) for own in ours)
             notes = [f", n={n}" * (0 < n < len(ARMS[0].seeds_in(store.full))) for n in counts]
             papers = [f" ({own})" for own in theirs[method]] if method in theirs else [""] * 3
             joined = map("".join, zip(cells, notes, papers, strict=True))
-            rows.append([f"`{method}`", USES.get(method, ""), *joined])
+            rows.append([name, USES.get(method, ""), *joined])
     return page.table(("Method", "Uses", *(PROTOCOLS[name].title for name in COLUMNS)), rows)
 
 
@@ -90,6 +99,8 @@ def section(store: Store) -> Section:
         "other `drs_` and summed methods, `finetune`, `single` and `joint` have the paper's latent "
         "and decoder. On EMNIST, `drs_kfac` and `kfac_summed` have them too. "
         "[Results](results.md#baselines) says how each was tuned.",
+        f"The best reading of `drs_paper` won its [trials](#validation-trials): `{TUNED.label}`. "
+        "Plain `drs_paper` follows the paper's text.",
     ]
     for title, score, theirs in (
         ("Table 1: ACC", acc, published.ACC),

@@ -1,7 +1,5 @@
 """Figure 6: forward transfer"""
 
-import numpy as np
-
 from experiments.paper import page
 from experiments.paper.page import Claim, Section
 from experiments.paper.protocols import PROTOCOLS, Arm
@@ -13,15 +11,23 @@ METHODS = "drs_kfac", "drs_paper", "ewc", "spg", "upgd", "wsn"
 ARMS = [Arm(stream, method) for stream in STREAMS for method in ("single", *METHODS)]
 
 
-def _is_positive_and_highest(store: Store) -> bool:
-    means = np.array([[fwt(store, Arm(s, m)).mean() for m in METHODS[1:]] for s in STREAMS])
-    return bool((means[:, 0] >= np.nanmax(means, axis=1).clip(0)).all())
+def _is_positive_and_highest(store: Store) -> bool | None:
+    """One stream on which it is not settles it."""
+
+    def on(stream: str) -> bool | None:
+        ours = Arm(stream, "drs_paper")
+        if not store.is_whole(ours, Arm(stream, "single")):
+            return None
+        return bool(fwt(store, ours).mean() > 0) and page.leads(store, fwt, [ours], METHODS[2:])
+
+    found = [on(stream) for stream in STREAMS]
+    return False if False in found else all(found) or None
 
 
 CLAIMS = [
     Claim(
         "Figure 6: forward transfer is positive, and the highest, on all four streams",
-        [arm for arm in ARMS if arm.method != "drs_kfac"],
+        [],
         _is_positive_and_highest,
     )
 ]
@@ -35,10 +41,12 @@ def section(store: Store) -> Section:
                 axes.bar(place, values.mean(), color=f"C{place}")
                 axes.plot([place] * len(values), values, "k.")
         axes.set_xticks(range(len(METHODS)), METHODS, rotation=45)
+        axes.set_xlim(-0.6, len(METHODS) - 0.4)
         axes.axhline(0, color="black", linewidth=0.5)
         axes.set(title=PROTOCOLS[stream].title, ylabel="Points above single")
     blocks = [
         page.budgets(store, STREAMS),
-        "Each dot is a seed. Tiny-ImageNet in 100 tasks stands in for ImageNet.",
+        "Each dot is a seed, and a method without a bar has yet to run. Tiny-ImageNet in 100 tasks "
+        "stands in for ImageNet.",
     ]
     return Section(blocks, {"figure6": figure})
