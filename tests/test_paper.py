@@ -10,7 +10,7 @@ import toy
 from drsjax import config, workdir
 from drsjax.errors import UserError
 from experiments.paper import __main__ as paper
-from experiments.paper import forgetting, protocols, records
+from experiments.paper import forgetting, page, protocols, records, tables
 from experiments.paper.protocols import Arm
 from experiments.paper.records import Runs, Store
 
@@ -65,6 +65,20 @@ def test_verdicts_follow_the_records(tmp_path):
         if arm.method == "renyi_summed":
             invent(store, arm, 60, 5)
     assert {claim.verdict(store) for claim in claims} == {"**Reproduced**"}
+
+
+def test_one_rival_settles_a_claim_to_lead_but_cannot_confirm_it(tmp_path):
+    store, ours = Store(tmp_path), Arm("small", "drs_paper")
+
+    def leads():
+        return page.leads(store, tables.acc, [ours], ["ewc", "hat"])
+
+    invent(store, ours, 60, 10)
+    invent(store, Arm("small", "ewc"), 50, 10)
+    invent(store, Arm("small", "hat", seeds=(0, 1)), 70, 10)
+    assert leads() is None
+    invent(store, Arm("small", "ewc"), 70, 10)
+    assert leads() is False
 
 
 def test_forgetting_by_block_is_the_papers_formula(rng):
