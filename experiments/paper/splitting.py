@@ -49,7 +49,8 @@ def section(store: Store) -> Section:
         page.budgets(store, ["small"]),
         "Each pair has one penalty, by DRS and summed into the loss, and `renyi_summed` takes "
         "`finetune`'s rate. Lambda does not change the work, so one run of each method was "
-        "[timed](experiments.md#hardware-and-time).",
+        "[timed](experiments.md#hardware-and-time). `drs_paper` follows the paper's text here; "
+        "[Table 1](#table-1-acc) also has its best reading.",
         page.table(("Method", "Lambda", "ACC", "BWT", "Seconds", "Seeds"), rows),
     ]
     return Section(blocks, {"splitting": figure})

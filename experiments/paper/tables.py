@@ -83,7 +83,8 @@ def _table(store: Store, score: Score, theirs: Mapping[str, tuple[float, ...]]) 
         if any(cell != "-" for cell in cells):
             counts = (int(np.isfinite(own).sum()) for own in ours)
             notes = [f", n={n}" * (0 < n < len(ARMS[0].seeds_in(store.full))) for n in counts]
-            papers = [f" ({own})" for own in theirs[method]] if method in theirs else [""] * 3
+            listed = method in theirs and row != TUNED
+            papers = [f" ({own})" for own in theirs[method]] if listed else [""] * 3
             joined = map("".join, zip(cells, notes, papers, strict=True))
             rows.append([name, USES.get(method, ""), *joined])
     return page.table(("Method", "Uses", *(PROTOCOLS[name].title for name in COLUMNS)), rows)
@@ -99,6 +100,9 @@ def section(store: Store) -> Section:
         "other `drs_` and summed methods, `finetune`, `single` and `joint` have the paper's latent "
         "and decoder. On EMNIST, `drs_kfac` and `kfac_summed` have them too. "
         "[Results](results.md#baselines) says how each was tuned.",
+        "No baseline is tuned on EMNIST, whose tasks are short if the data is LEAF's sample, and "
+        "some hardly learn there. Its tasks are alike, so a method that learns each one slowly "
+        "gains from the later ones: read its BWT with its ACC.",
         f"The best reading of `drs_paper` won its [trials](#validation-trials): `{TUNED.label}`. "
         "Plain `drs_paper` follows the paper's text.",
     ]
