@@ -11,6 +11,12 @@ def just_learned(accuracy: np.ndarray) -> np.ndarray:
     return np.diagonal(accuracy, axis1=-2, axis2=-1)
 
 
+def over_seen_tasks(accuracy: np.ndarray) -> np.ndarray:
+    """mean_{j <= i} R[i, j], for each task i."""
+    seen = np.tri(accuracy.shape[-1], dtype=bool)
+    return np.where(seen, accuracy, 0).sum(axis=-1) / seen.sum(axis=-1)
+
+
 def _mean_before_last(values: np.ndarray) -> np.ndarray:
     return values[..., :-1].sum(axis=-1) / (values.shape[-1] - 1 or np.nan)
 

@@ -30,8 +30,7 @@ def earlier_defaults(method: str, config: Mapping[str, Any], settings: Section) 
     earlier = {key: value for key, value in _IMPLIED.get(method, {}).items() if key not in stored}
     if "examples" in earlier and stored.get("rank") == 0:  # Its default changed when those came.
         earlier["rank"] = 0
+    untouched = (f for f in dataclasses.fields(settings) if getattr(settings, f.name) == f.default)
     return {
-        field.name: earlier[field.name]
-        for field in dataclasses.fields(settings)
-        if getattr(settings, field.name) == field.default != earlier.get(field.name, field.default)
+        f.name: earlier[f.name] for f in untouched if earlier.get(f.name, f.default) != f.default
     }

@@ -72,12 +72,6 @@ def _clipped(axes: Axes, low: float = 0) -> None:
     axes.grid(alpha=0.25)
 
 
-def _over_seen_tasks(accuracy: np.ndarray) -> np.ndarray:
-    """mean_{j <= i} R[i, j]."""
-    seen = np.tri(accuracy.shape[-1], dtype=bool)
-    return np.where(seen, accuracy, 0).sum(axis=-1) / seen.sum(axis=-1)
-
-
 def _just_learned(accuracy: np.ndarray) -> np.ndarray:
     """R[i, i], which a method that measures only its last row does not have."""
     learned = metrics.just_learned(accuracy)
@@ -89,7 +83,7 @@ def over_tasks(runs: Runs) -> Figure:
     for number, run in enumerate(runs.values()):
         accuracy = _accuracy(run)
         tasks = np.arange(accuracy.shape[-1]) + 1
-        _curve(left, tasks, _over_seen_tasks(accuracy), number)
+        _curve(left, tasks, metrics.over_seen_tasks(accuracy), number)
         _curve(right, tasks, _just_learned(accuracy), number)
     left.set(title="Accuracy over the tasks seen", xlabel="After task", ylabel="Test accuracy (%)")
     right.set(title="Plasticity: the task just learned", xlabel="Task")
@@ -107,7 +101,7 @@ def trade_off(runs: Runs) -> Figure | None:
         accuracy = _accuracy(run)
         x, y = (
             estimates.with_error(f(accuracy).mean(axis=1))
-            for f in (_just_learned, _over_seen_tasks)
+            for f in (_just_learned, metrics.over_seen_tasks)
         )
         drawn.append(bool(np.isfinite(x.mean + y.mean)))
         style = _style(number) | {"markersize": 8}

@@ -14,6 +14,7 @@ import numpy as np
 
 from drsjax import checkpoints, logs, memory, meta, outputs, problems, results, training, workdir
 from drsjax.errors import UserError
+from drsjax.experiment import Experiment
 from drsjax.settings import Section
 from drsjax.sweeps import cells
 from drsjax.sweeps.cells import Cell, Loader
@@ -38,11 +39,10 @@ def _static(section: Section) -> dict[str, Any]:
     return {key: value for key, value in vars(section).items() if key not in section.traced()}
 
 
-def _program(cell: Cell) -> str:
-    """The same for cells that one compiled program can train."""
-    own = cell.experiment
-    sections = own.data, own.model, own.train, own.methods[cell.method]
-    return repr([cell.method, *map(_static, sections)])
+def program(experiment: Experiment, method: str) -> str:
+    """The same for runs that one compiled program can train."""
+    sections = experiment.data, experiment.model, experiment.train, experiment.methods[method]
+    return repr([method, *map(_static, sections)])
 
 
 def _capacity(cell: Cell, loader: Loader) -> int:
@@ -72,7 +72,7 @@ def plan(root: Path, wanted: Sequence[Cell], loader: Loader) -> list[Batch]:
     groups: dict[str, list[Cell]] = {}
     for cell in left.values():
         if not outputs.is_finished(root / cell.folder):
-            groups.setdefault(_program(cell), []).append(cell)
+            groups.setdefault(program(cell.experiment, cell.method), []).append(cell)
     for group in groups.values():
         count = -(-len(group) // _capacity(group[0], loader))
         parts = np.array_split(np.arange(len(group)), count)

@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
+from drsjax.reporting.figures import block_forgetting
 from experiments.paper import page
 from experiments.paper.page import Claim, Section
 from experiments.paper.protocols import Arm
@@ -18,10 +19,8 @@ PUBLISHED = {"finetune": "over 15", "kl_summed": "over 13", "drs_paper": "below 
 
 def by_block(runs: Runs, size: int) -> np.ndarray:
     """F[seed, after task, block] = mean over the block's tasks so far of R[j, j] - R[i, j]."""
-    drops = runs.learned[:, None] - runs.accuracy
-    seen = np.tri(drops.shape[1]).reshape(drops.shape[1], -1, size).sum(axis=2)
-    sums = np.tril(drops).reshape(*drops.shape[:2], -1, size).sum(axis=3)
-    return sums / np.where(seen > 0, seen, np.nan)
+    blocks = np.arange(runs.accuracy.shape[-1]).reshape(-1, size)
+    return np.dstack([block_forgetting(runs.accuracy, block) for block in blocks])
 
 
 def _final(store: Store, arm: Arm) -> np.ndarray:

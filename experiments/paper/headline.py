@@ -65,7 +65,7 @@ def section(store: Store) -> Section:
         return Section(blocks, {})
     figure, (seen, first) = page.panels(2)
     for method, runs in found.items():
-        page.by_task(seen, method, page.seen_accuracy(runs))
+        page.by_task(seen, method, runs.seen)
         page.by_task(first, method, runs.accuracy[:, :, 0])
     seen.axhline(ROWS["cifar100"][0], color="grey", linestyle=":", label="the paper's final ACC")
     seen.set(xlabel="Tasks learned", ylabel="Test accuracy (%)", title="All tasks so far")

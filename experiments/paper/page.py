@@ -92,11 +92,6 @@ def panels(count: int, rows: int = 1) -> tuple[Figure, Any]:
     return figure, figure.subplots(rows, count // rows, squeeze=False).ravel()
 
 
-def seen_accuracy(runs: Runs) -> np.ndarray:
-    """By seed and task, the mean accuracy over the tasks so far."""
-    return np.tril(runs.accuracy).sum(axis=2) / np.arange(1, runs.accuracy.shape[1] + 1)
-
-
 def by_task(axes: Any, label: str, values: np.ndarray, first: int = 1) -> None:
     """The mean over seeds, in a band from the lowest seed to the highest."""
     tasks = first + np.arange(values.shape[1])

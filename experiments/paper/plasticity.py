@@ -13,7 +13,7 @@ ARMS = [Arm("emnist", method) for method in METHODS]
 
 def position(runs: Runs) -> np.ndarray:
     """(plasticity, stability) by seed: the means over tasks of the two curves."""
-    return np.array([runs.learned.mean(axis=1), page.seen_accuracy(runs).mean(axis=1)])
+    return np.array([runs.learned.mean(axis=1), runs.seen.mean(axis=1)])
 
 
 def _is_top_right(store: Store) -> bool:
@@ -38,7 +38,7 @@ def section(store: Store) -> Section:
     figure, (both, seen, new) = page.panels(3)
     for method, runs in found.items():
         both.scatter(*position(runs))
-        page.by_task(seen, method, page.seen_accuracy(runs))
+        page.by_task(seen, method, runs.seen)
         page.by_task(new, method, runs.learned)
     both.set(xlabel="Plasticity (%)", ylabel="Online accuracy (%)", title="(a) Each seed")
     seen.set(xlabel="Task", ylabel="Accuracy (%)", title="(b) All tasks so far")

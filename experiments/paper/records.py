@@ -31,6 +31,10 @@ class Runs(NamedTuple):
     def learned(self) -> np.ndarray:
         return metrics.just_learned(self.accuracy)
 
+    @property
+    def seen(self) -> np.ndarray:
+        return metrics.over_seen_tasks(self.accuracy)
+
     def only(self, seeds: list[int]) -> "Runs":
         kept = np.isin(self.seeds, seeds)
         return Runs([s for s in self.seeds if s in seeds], self.accuracy[kept], self.seconds[kept])

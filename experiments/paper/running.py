@@ -1,6 +1,5 @@
 """Makes the records that a store lacks, as sweeps. Runs that share a program train together."""
 
-import dataclasses
 import functools
 import multiprocessing
 import os
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 
 from drsjax import config, workdir
 from drsjax.errors import UserError
-from drsjax.sweeps import cells, grid, jobs, runner
+from drsjax.sweeps import batches, cells, grid, jobs, runner
 from experiments.paper.protocols import TRIAL_SEEDS, Arm
 from experiments.paper.records import Store, portable
 
@@ -71,16 +70,14 @@ def _groups(wanted: Wanted, full: bool) -> dict[str, Wanted]:
     """The runs that differ only in their seeds and traced settings, by their workdir's name."""
     groups: dict[str, list[tuple[Arm, int]]] = {}
     for arm, seed in wanted:
-        plan = config.to_experiment(arm.resolve(full))
-        own = plan.methods[arm.method]
-        static = dataclasses.asdict(own) | dict.fromkeys(own.traced())
-        mark = cells.digest([plan.config(arm.method) | {arm.method: static}, seed in TRIAL_SEEDS])
+        program = batches.program(config.to_experiment(arm.resolve(full)), arm.method)
+        mark = cells.digest([program, seed in TRIAL_SEEDS])
         groups.setdefault(f"{arm.protocol}-{arm.method}-{mark}", []).append((arm, seed))
     return dict(groups)
 
 
 def run(place: Place, wanted: Wanted, processes: int) -> None:
-    """Makes every run that can be made, then reports those that could not."""
+    """Reports the runs that failed in training once the others are made."""
     groups, sweep = _groups(wanted, place.store.full), functools.partial(_sweep, place)
     if processes == 1:
         errors = list(map(sweep, groups, groups.values()))
