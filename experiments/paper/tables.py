@@ -101,8 +101,9 @@ def section(store: Store) -> Section:
         "and decoder. On EMNIST, `drs_kfac` and `kfac_summed` have them too. "
         "[Results](results.md#baselines) says how each was tuned.",
         "No baseline is tuned on EMNIST, whose tasks are short if the data is LEAF's sample, and "
-        "some hardly learn there. Its tasks are alike, so a method that learns each one slowly "
-        "gains from the later ones: read its BWT with its ACC.",
+        "some [hardly learn there](results.md#those-that-hardly-learn-emnist). Its tasks are "
+        "alike, so a method that learns each one slowly gains from the later ones: read its BWT "
+        "with its ACC.",
         f"The best reading of `drs_paper` won its [trials](#validation-trials): `{TUNED.label}`. "
         "Plain `drs_paper` follows the paper's text.",
     ]
