@@ -50,7 +50,8 @@ def section(store: Store) -> Section:
         "Each pair has one penalty, by DRS and summed into the loss, and `renyi_summed` takes "
         "`finetune`'s rate. Lambda does not change the work, so one run of each method was "
         "[timed](experiments.md#hardware-and-time). `drs_paper` follows the paper's text here; "
-        "[Table 1](#table-1-acc) also has its best reading.",
+        "[Table 1](#table-1-acc) also has its best reading. That table has runs of its own at the "
+        "default lambda, which differ from these by rounding.",
         page.table(("Method", "Lambda", "ACC", "BWT", "Seconds", "Seeds"), rows),
     ]
     return Section(blocks, {"splitting": figure})
