@@ -11,8 +11,8 @@ _EXACT_FISHER = {"examples": 0, "positions": 0}  # as in 0.1.0
 _IMPLIED: dict[str, dict[str, Any]] = {
     "data": {"scenario": "task", "tasks": "classes", "standardize": False, "output_multiple": 1}
     | dict.fromkeys(("train_size", "validation_size", "test_size", "people_per_task"), 0),
-    "drs_kfac": {**_EXACT_FISHER, "end_at": "x", "distillation": 0.0},
-    "kfac_summed": {**_EXACT_FISHER, "distillation": 0.0},
+    "drs_kfac": {**_EXACT_FISHER, "end_at": "x", "distillation": 0.0, "decay_to": "zero"},
+    "kfac_summed": {**_EXACT_FISHER, "distillation": 0.0, "decay_to": "zero"},
 }
 _ANY_METHOD = {"latent": True, "optimizer": "adam"}
 

@@ -46,11 +46,10 @@ def build(context: Context, settings: Settings) -> Method:
         )
         return {**v, **shared}
 
-    def step(state: State, _: Task, block: Batch) -> tuple[State, Info]:
+    def step(state: State, task: Task, block: Batch) -> tuple[State, Info]:
         f, g = fisher.task_loss(model, settings, state), partial(prox_g, state.memory)
-        return learner.iterate(
-            f, optimizer, state, block, g, settings.step_size, settings.relaxation
-        )
+        inner = fisher.decaying(optimizer, settings, state.memory, task)
+        return learner.iterate(f, inner, state, block, g, settings.step_size, settings.relaxation)
 
     def end_task(state: State, task: Task, sum_over_task: SumOverTask) -> State:
         if settings.end_at == "y":

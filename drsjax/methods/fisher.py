@@ -28,6 +28,7 @@ from drsjax.methods.base import (
 )
 from drsjax.methods.contract import Trial, flat
 from drsjax.methods.parts import all_heads, distillation
+from drsjax.methods.parts.updates import Optimizer
 from drsjax.models import SHARED_HEAD, Model, Output, Params, head_logits
 from drsjax.settings import NON_NEGATIVE, POSITIVE, one_of, setting
 
@@ -57,6 +58,9 @@ class FisherSettings(MethodSettings):
         0.0,
         "The weight in f of the earlier heads' change on the new images. 0 saves a forward pass.",
         NON_NEGATIVE,
+    )
+    decay_to: str = setting(
+        "zero", "Where Muon's weight decay leads after the first task.", one_of("zero", "anchor")
     )
     rank: int = setting(64, "Eigenvectors kept per factor; 0 keeps all.", NON_NEGATIVE)
     examples: int = setting(1024, "Examples of a task in its Fisher; 0 takes all.", NON_NEGATIVE)
@@ -149,6 +153,24 @@ def task_loss(
         return fit + settings.distillation * change
 
     return loss
+
+
+def decaying(
+    optimizer: Optimizer, settings: FisherSettings, memory: Memory, task: Task
+) -> Optimizer:
+    """`optimizer`, with its decay as `decay_to` says.
+
+    Decay to zero wears the earlier tasks' weights away wherever g is soft.
+    """
+    if settings.decay_to == "zero":
+        return optimizer
+
+    def update(grads: Params, state: Any, params: Any = None, **extra: Any) -> tuple[Params, Any]:
+        change = optax.tree.sub(learner.shared(params), memory.anchor)
+        decayed = optax.tree.where(task.id > 0, change, learner.shared(params))
+        return optimizer.update(grads, state, params | decayed, **extra)
+
+    return Optimizer(optimizer.init, update)
 
 
 def merged(settings: FisherSettings, memory: Memory) -> Memory:

@@ -45,13 +45,14 @@ def build(context: Context, settings: Settings) -> Method:
         state = learner.init(context, optimizer, key)
         return state._replace(memory=densify(fisher.empty(model, settings, state.params)))
 
-    def step(state: State, _: Task, block: Batch) -> tuple[State, Info]:
+    def step(state: State, task: Task, block: Batch) -> tuple[State, Info]:
         f = fisher.task_loss(model, settings, state)
 
         def loss(params: Params, batch: Batch) -> Array:
             return f(params, batch) + weight * penalty(state.memory, params)
 
-        return learner.descend(loss, optimizer, state, block)
+        inner = fisher.decaying(optimizer, settings, state.memory, task)
+        return learner.descend(loss, inner, state, block)
 
     def end_task(state: State, task: Task, sum_over_task: SumOverTask) -> State:
         memory = fisher.remember(model, settings, state.memory, state.params, task, sum_over_task)

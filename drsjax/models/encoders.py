@@ -8,6 +8,7 @@ import functools
 from collections.abc import Callable
 
 import flax.linen as nn
+import jax.numpy as jnp
 from jax import Array
 
 from drsjax.models.layers import (
@@ -17,6 +18,7 @@ from drsjax.models.layers import (
     dense_relu,
     flatten,
     pool_windows,
+    quadrant_maxima,
     standardise,
 )
 
@@ -57,16 +59,26 @@ def strided_cnn(
     return dense_relu(drop(flatten(x), rate), width)
 
 
-def pooled_cnn(x: Array, drop: Dropout, rate: float, *, filters: tuple[int, ...]) -> Array:
+def pooled_cnn(
+    x: Array, drop: Dropout, rate: float, *, filters: tuple[int, ...], pyramid: bool = False
+) -> Array:
     """A 4x4 stem of stride 2, two pooled 3x3 layers, a third 3x3, and each channel's maximum.
 
     After the stem, a layer's input is centred over its channels, and from the third on scaled too.
+
+    `pyramid` adds the maxima of each 3x3 layer's quadrants to the features, at half their scale. A
+    task's head, which no penalty holds, can then learn what the shared layers would have had to.
     """
     stem, *middle, last = filters
-    x = centre(nn.relu(Conv(stem, size=4, stride=2)(x)))
-    for features in middle:
-        x = standardise(nn.relu(pool_windows(Conv(features)(x)).max(axis=(2, 4))))
-    return drop(standardise(nn.relu(Conv(last)(x).max(axis=(1, 2)))), rate)
+    x, maps = centre(nn.relu(Conv(stem, size=4, stride=2)(x))), []
+    for width in middle:
+        x = standardise(nn.relu(pool_windows(Conv(width)(x)).max(axis=(2, 4))))
+        maps.append(x)
+    x = Conv(last)(x)
+    features = [standardise(nn.relu(x.max(axis=(1, 2))))]
+    if pyramid:
+        features += [standardise(quadrant_maxima(own)) / 2 for own in (*maps, nn.relu(x))]
+    return drop(jnp.concatenate(features, axis=-1), rate)
 
 
 def alexnet(x: Array, drop: Dropout, rate: float) -> Array:
@@ -96,6 +108,14 @@ def resnet18(x: Array, drop: Dropout, rate: float) -> Array:
     return drop(x.mean(axis=(1, 2)), rate)
 
 
+_NARROW, _WIDE = (32, 48, 96, 192), (64, 128, 320, 768)
+_POOLED: dict[str, Encoder] = {
+    "pooled_narrow": functools.partial(pooled_cnn, filters=_NARROW),
+    "pooled_cnn": functools.partial(pooled_cnn, filters=(64, 96, 192, 384)),
+    "pooled_wide": functools.partial(pooled_cnn, filters=_WIDE),
+    "pyramid_narrow": functools.partial(pooled_cnn, filters=_NARROW, pyramid=True),
+    "pyramid_wide": functools.partial(pooled_cnn, filters=_WIDE, pyramid=True),
+}
 ENCODERS: dict[str, Encoder] = {
     "mlp": mlp,
     "mlp_2x400": functools.partial(mlp, widths=(400, 400)),
@@ -103,15 +123,14 @@ ENCODERS: dict[str, Encoder] = {
     "paper_resnet": paper_resnet,
     "small_cnn": functools.partial(strided_cnn, filters=(32, 64, 64), width=256),
     "wide_cnn": functools.partial(strided_cnn, filters=(48, 96, 128), width=512),
-    "pooled_cnn": functools.partial(pooled_cnn, filters=(64, 96, 192, 384)),
-    "pooled_wide": functools.partial(pooled_cnn, filters=(64, 128, 320, 768)),
+    **_POOLED,
     "alexnet": alexnet,
     "resnet18": resnet18,
 }
 BUILT_IN = tuple(ENCODERS)
 
 # The smallest side that an encoder's unpadded layers leave a pixel of.
-MIN_IMAGE_SIZE = {"alexnet": 20, "paper_resnet": 4, "pooled_cnn": 8, "pooled_wide": 8}
+MIN_IMAGE_SIZE = {"alexnet": 20, "paper_resnet": 4} | dict.fromkeys(_POOLED, 8)
 
 
 def register_encoder(name: str, encoder: Encoder) -> None:

@@ -78,3 +78,14 @@ def pool_windows(x: Array) -> Array:
     batch, height, width, channels = x.shape
     x = x[:, : height - height % 2, : width - width % 2]
     return x.reshape(batch, height // 2, 2, width // 2, 2, channels)
+
+
+def quadrant_maxima(x: Array) -> Array:
+    """Each channel's maximum in each quadrant, flattened. Both halves share an odd middle."""
+
+    def halves(x: Array, axis: int) -> Array:
+        half = -(-x.shape[axis] // 2)
+        ends = lax.slice_in_dim(x, 0, half, axis=axis), lax.slice_in_dim(x, -half, None, axis=axis)
+        return jnp.stack([end.max(axis=axis) for end in ends], axis=axis)
+
+    return flatten(halves(halves(x, 1), 2))

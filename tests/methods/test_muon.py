@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -6,7 +8,7 @@ import optax
 import pytest
 
 from drsjax import api, batch
-from drsjax.methods import base
+from drsjax.methods import base, fisher
 from drsjax.methods.parts import muon
 
 
@@ -71,6 +73,21 @@ def test_our_muon_is_optaxs_on_hidden_kernels_and_adam_elsewhere_and_ignores_pad
             for part, layer in (("encoder", "Conv_0"), ("decoder", "Dense_0")):
                 expected[part][layer]["kernel"] = hidden[part][layer]["kernel"]
         chex.assert_trees_all_close(updates, expected, atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("decay_to", "task", "distance"), [("zero", 1, 3), ("anchor", 0, 3), ("anchor", 1, 1)]
+)
+def test_decay_leads_to_the_anchor_only_when_asked_and_after_a_task(decay_to, task, distance):
+    anchor = {"encoder": {"Dense_0": {"kernel": jnp.full((2, 2), 2.0)}}}
+    params = jax.tree.map(lambda w: w + 1, anchor) | {"head": {"bias": jnp.ones(2)}}
+    settings = fisher.FisherSettings(schedule="constant", decay_to=decay_to)
+    plain = muon.muon(base.Context(None, 2, 0.01), settings)
+    ours = fisher.decaying(plain, settings, Mock(anchor=anchor), Mock(id=task))
+    still = optax.tree.zeros_like(params)
+    updates, _ = ours.update(still, ours.init(params), params, batch=Mock(progress=jnp.zeros(())))
+    np.testing.assert_allclose(updates["encoder"]["Dense_0"]["kernel"], -0.008 * distance, 1e-5)
+    assert not updates["head"]["bias"].any()
 
 
 def test_a_projection_holds_under_muon_and_its_decay():

@@ -11,10 +11,12 @@ import toy
 from drsjax import data, models
 from drsjax.errors import UserError
 from drsjax.models.encoders import ENCODERS, MIN_IMAGE_SIZE
-from drsjax.models.layers import GroupNorm
+from drsjax.models.layers import GroupNorm, quadrant_maxima
 from drsjax.settings import ModelSettings, TrainSettings
 
 KEY = jax.random.key(0)
+# These two differ from others only in their widths.
+DISTINCT = [name for name in ENCODERS if name not in ("pooled_narrow", "pyramid_wide")]
 
 
 @pytest.mark.parametrize(
@@ -36,8 +38,9 @@ def test_parameter_counts(encoder, count):
 
 @pytest.mark.parametrize(
     ("encoder", "method"),
-    # drs_paper treats all encoders alike, and resnet18 is slow to compile.
-    [(e, "drs_kfac") for e in ENCODERS] + [(e, "drs_paper") for e in ENCODERS if e != "resnet18"],
+    # drs_paper treats all encoders alike, and these two are slow to compile.
+    [(e, "drs_kfac") for e in DISTINCT]
+    + [(e, "drs_paper") for e in DISTINCT if e not in ("resnet18", "pyramid_narrow")],
 )
 def test_every_encoder_takes_drs_steps(encoder, method):
     dataset = data.from_arrays(**toy.arrays((2,) * 4, side=MIN_IMAGE_SIZE.get(encoder, 4)))
@@ -59,6 +62,21 @@ def test_every_encoder_takes_drs_steps(encoder, method):
     memory = states[0].memory
     chex.assert_tree_all_finite(memory)
     assert optax.tree.norm(memory.total if method == "drs_kfac" else memory) > 0
+
+
+def test_quadrants_share_an_odd_middle(rng):
+    x = rng.normal(size=(2, 4, 3, 5)).astype(np.float32)
+    parts = [x[:, i : i + 2, j : j + 2].max(axis=(1, 2)) for i in (0, 2) for j in (0, 1)]
+    np.testing.assert_array_equal(quadrant_maxima(x), np.concatenate(parts, axis=1))
+
+
+def test_a_pyramid_widens_only_the_head():
+    pooled, pyramid = (
+        models.build(ModelSettings(name), (32, 32, 3), 10, latent=False)
+        for name in ("pooled_wide", "pyramid_wide")
+    )
+    chex.assert_trees_all_equal_shapes(*(jax.eval_shape(m.init, KEY) for m in (pooled, pyramid)))
+    assert [len(m.init_head()["kernel"]) for m in (pooled, pyramid)] == [768, 5632]
 
 
 def test_group_norm_is_flaxs(float64, rng):
