@@ -130,6 +130,7 @@ def test_format_1_keeps_its_defaults_through_several_resumes(format_1, interrupt
     used = json.loads((root / "drs_kfac" / "results.json").read_text())["config"]["drs_kfac"]
     stored = json.loads((root / "drs_kfac" / "run.json").read_text())["config"]["drs_kfac"]
     implied = {"examples": 0, "positions": 0, "end_at": "x", "distillation": 0.0}
+    implied["decay_to"] = "zero"
     assert used == stored | implied | {
         "mask_old_classes": True,
         "latent": True,

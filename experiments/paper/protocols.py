@@ -39,7 +39,7 @@ PROTOCOLS = {
     "cifar100": Protocol("CIFAR-100, 10 tasks", "cifar100", {}, _LONGER),
     "tinyimagenet": Protocol("Tiny-ImageNet, 20 tasks", "tinyimagenet", {}, _LONGER),
     "cifar100_20": Protocol("CIFAR-100, 20 tasks", "cifar100_20", {}, _LONGER),
-    "narrow": Protocol("CIFAR-100, 10 tasks, narrow", "cifar100", _NARROW, {}),
+    "narrow": Protocol("CIFAR-100, 10 tasks, narrow", "cifar100", _NARROW, _LONGER),
     "alexnet": Protocol("CIFAR-100, 10 tasks, AlexNet", "cifar100_small", _ALEXNET, _LONGER),
     "small": Protocol("CIFAR-100 [10]", "cifar100_small", _SMALL, _RESNET),
     "small_20": Protocol(
