@@ -91,14 +91,13 @@ def _table(store: Store, score: Score, theirs: Mapping[str, tuple[float, ...]]) 
 
 
 def section(store: Store) -> Section:
-    gaps = " A cell with fewer seeds than the rest gives their number as n, and a dash has none."
     has_all = store.is_whole(*ARMS) and all(np.isfinite(acc(store, arm)).all() for arm in ARMS)
+    legend = " A cell with fewer seeds than the rest gives their number as n, and a dash has none."
+    gaps = "" if has_all else legend
     blocks = [
         page.budgets(store, COLUMNS),
         "The paper's figures are in brackets. They are for ResNet-18 and all of EMNIST, so compare "
-        "the order of the methods, not the levels. Rows follow the first column's ACC."
-        + gaps
-        * (not has_all),
+        f"the order of the methods, not the levels. Rows follow the first column's ACC.{gaps}",
         "`drs_kfac`, `kfac_summed` and the baselines share one network, without the latent. The "
         "other `drs_` and summed methods, `finetune`, `single` and `joint` have the paper's latent "
         "and decoder. On EMNIST, `drs_kfac` and `kfac_summed` have them too. "

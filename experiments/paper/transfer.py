@@ -44,7 +44,7 @@ def section(store: Store) -> Section:
         axes.set_xlim(-0.6, len(METHODS) - 0.4)
         axes.axhline(0, color="black", linewidth=0.5)
         axes.set(title=PROTOCOLS[stream].title, ylabel="Points above single")
-    gaps = " A method without a bar has yet to run." * (not store.is_whole(*ARMS))
+    gaps = "" if store.is_whole(*ARMS) else " A method without a bar has yet to run."
     blocks = [
         page.budgets(store, STREAMS),
         f"Each dot is a seed. Tiny-ImageNet in 100 tasks stands in for ImageNet.{gaps}",
