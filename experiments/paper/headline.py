@@ -16,6 +16,7 @@ GROUPS = {
     name: [Arm(name, "drs_kfac", seeds=seeds), *(Arm(name, m, seeds=(0,)) for m in BESIDE)]
     for name, (*_, seeds) in ROWS.items()
 }
+GROUPS["pyramid"] = [arm._replace(protocol="pyramid") for arm in GROUPS["cifar100"]]
 GROUPS["alexnet"] = [Arm("alexnet", name, seeds=(0,)) for name in ("drs_kfac", "sgp")]
 ARMS = [arm for group in GROUPS.values() for arm in group]
 

@@ -48,11 +48,14 @@ _WIDE, _MIDDLE = (
     for name in ("pooled_wide", "pooled_cnn")
 )
 _PYRAMID = _with(Arm("narrow", "drs_kfac"), "model.encoder", "pyramid_narrow")
+_WIDE_PYRAMID = _with(Arm("cifar100", "drs_kfac"), "model.encoder", "pyramid_wide")
 
 ARMS = [
     *_trials(_WIDE, "distillation stability", product((1.0, 3.0), (2.0, 8.0))),
     *_trials(_MIDDLE, "distillation stability", product((1.5,), (2.0, 8.0))),
     *_rates(_WIDE._replace(method="single"), 2.5),
+    *_trials(_WIDE_PYRAMID, "decay_to stability", [("anchor", 0.4)]),
+    *_trials(_WIDE_PYRAMID, "decay_to stability distillation", [("anchor", 2.0, 0.25)]),
     *_trials(_PYRAMID, "decay_to stability", [("anchor", 0.4)]),
     _PYRAMID._replace(method="single", seeds=TRIAL_SEEDS),
     *_rates(Arm("cifar100", "finetune"), 0.1, 0.5, 2.5),
