@@ -32,7 +32,8 @@ _LONG = {"data.num_tasks": 100, "model.encoder": "paper_cnn"}
 _LONG |= _own("drs_kfac", distillation=2.0, temperature=4.0, stability=16.0)
 # A cheap stand-in for `cifar100` in trials, with three times the validation images.
 _NARROW = {"model.encoder": "pooled_narrow", "train.epochs": 12, "data.validation_fraction": 0.3}
-_PYRAMID = {"model.encoder": "pyramid_wide"} | _own("drs_kfac", decay_to="anchor", stability=0.4)
+_PYRAMID: dict[str, Any] = {"model.encoder": "pyramid_wide"}
+_PYRAMID |= _own("drs_kfac", decay_to="anchor", stability=2.0, distillation=0.25)
 # 20 tasks x 14 epochs x 2,250 images / 63 = 10,000 steps
 _MLP = {"data.num_tasks": 20, "model.encoder": "mlp", "train.epochs": 14, "train.batch_size": 63}
 

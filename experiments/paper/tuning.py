@@ -55,7 +55,6 @@ ARMS = [
     *_trials(_MIDDLE, "distillation stability", product((1.5,), (2.0, 8.0))),
     *_rates(_WIDE._replace(method="single"), 2.5),
     *_trials(_WIDE_PYRAMID, "decay_to stability", [("anchor", 0.4)]),
-    *_trials(_WIDE_PYRAMID, "decay_to stability distillation", [("anchor", 2.0, 0.25)]),
     *_trials(_PYRAMID, "decay_to stability", [("anchor", 0.4)]),
     _PYRAMID._replace(method="single", seeds=TRIAL_SEEDS),
     *_rates(Arm("cifar100", "finetune"), 0.1, 0.5, 2.5),
