@@ -56,7 +56,7 @@ def section(store: Store) -> Section:
     for name in GROUPS:
         blocks += [f"### {PROTOCOLS[name].title}", f"{page.budget(store, name)}."]
         if name == "pyramid":
-            blocks.append("No config has [these changes](experiments.md#the-gap-to-single).")
+            blocks.append("This is [`cifar100_pyramid`](experiments.md#the-gap-to-single).")
         blocks.append(_table(store, name))
     blocks.append(
         "The AlexNet records, of about 76.5, are under GPM's protocol: batch normalisation, a "

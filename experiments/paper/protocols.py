@@ -32,8 +32,6 @@ _LONG = {"data.num_tasks": 100, "model.encoder": "paper_cnn"}
 _LONG |= _own("drs_kfac", distillation=2.0, temperature=4.0, stability=16.0)
 # A cheap stand-in for `cifar100` in trials, with three times the validation images.
 _NARROW = {"model.encoder": "pooled_narrow", "train.epochs": 12, "data.validation_fraction": 0.3}
-_PYRAMID: dict[str, Any] = {"model.encoder": "pyramid_wide"}
-_PYRAMID |= _own("drs_kfac", decay_to="anchor", stability=2.0, distillation=0.25)
 # 20 tasks x 14 epochs x 2,250 images / 63 = 10,000 steps
 _MLP = {"data.num_tasks": 20, "model.encoder": "mlp", "train.epochs": 14, "train.batch_size": 63}
 
@@ -41,7 +39,7 @@ PROTOCOLS = {
     "cifar100": Protocol("CIFAR-100, 10 tasks", "cifar100", {}, _LONGER),
     "tinyimagenet": Protocol("Tiny-ImageNet, 20 tasks", "tinyimagenet", {}, _LONGER),
     "cifar100_20": Protocol("CIFAR-100, 20 tasks", "cifar100_20", {}, _LONGER),
-    "pyramid": Protocol("CIFAR-100, 10 tasks, pyramid", "cifar100", _PYRAMID, _LONGER),
+    "pyramid": Protocol("CIFAR-100, 10 tasks, pyramid", "cifar100_pyramid", {}, _LONGER),
     "narrow": Protocol("CIFAR-100, 10 tasks, narrow", "cifar100", _NARROW, _LONGER),
     "alexnet": Protocol("CIFAR-100, 10 tasks, AlexNet", "cifar100_small", _ALEXNET, _LONGER),
     "small": Protocol("CIFAR-100 [10]", "cifar100_small", _SMALL, _RESNET),
