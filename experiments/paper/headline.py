@@ -51,12 +51,10 @@ def section(store: Store) -> Section:
         '"Just learned" is the mean accuracy on each task as it ends. In the pictures, a band '
         "spans the seeds. `drs_paper` has "
         "[two departures](experiments.md#how-the-configs-were-chosen) from the paper's text, "
-        "which help it."
+        "which help it. The pyramid is [`cifar100_pyramid`](experiments.md#the-gap-to-single)."
     ]
     for name in GROUPS:
         blocks += [f"### {PROTOCOLS[name].title}", f"{page.budget(store, name)}."]
-        if name == "pyramid":
-            blocks.append("This is [`cifar100_pyramid`](experiments.md#the-gap-to-single).")
         blocks.append(_table(store, name))
     blocks.append(
         "The AlexNet records, of about 76.5, are under GPM's protocol: batch normalisation, a "
