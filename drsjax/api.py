@@ -15,7 +15,8 @@ from typing import Any
 from drsjax import checks, experiment, extension, prediction
 from drsjax import config as configs
 from drsjax.checks import Verdict
-from drsjax.errors import UserError
+from drsjax.data import cache
+from drsjax.errors import UserError, local_path
 from drsjax.methods import METHODS
 from drsjax.prediction import Answer, Classifier
 from drsjax.reporting import page
@@ -30,7 +31,7 @@ FilePath = str | os.PathLike[str]
 
 def _paths(given: FilePath | Sequence[FilePath]) -> list[Path]:
     paths = [given] if isinstance(given, str | os.PathLike) else given
-    return [Path(path).expanduser() for path in paths]
+    return [local_path(path) for path in paths]
 
 
 def _checked(finished: dict[str, Results]) -> dict[str, Results]:
@@ -44,7 +45,7 @@ def _plan(
     config: str, settings: Mapping[str, Any] | None, workdir: FilePath | None
 ) -> tuple[experiment.Experiment, Path]:
     name, values = configs.resolve(config, settings or {})
-    root = Path(workdir or configs.default_workdir(name, values)).expanduser()
+    root = local_path(workdir or configs.default_workdir(name, values))
     return configs.to_experiment(values), root
 
 
@@ -72,9 +73,14 @@ def inspect(
     *,
     arrays: Mapping[str, Any] | None = None,
     workdir: FilePath | None = None,
+    examples: bool = False,
 ) -> Path:
-    """Prints the tasks that `run` would train on, and gives the path of their contact sheet."""
-    return experiment.inspect(*_plan(config, settings, workdir), arrays)
+    """Prints the tasks that `run` would train on, and gives the path of their contact sheet.
+
+    For your own data the sheet shows each class's mean. With `examples` it shows single examples,
+    which then stay in the workdir until you delete the sheet.
+    """
+    return experiment.inspect(*_plan(config, settings, workdir), arrays, examples)
 
 
 def sweep(
@@ -195,10 +201,12 @@ def extend(
         workdir: Where the longer run is kept.
         name: That one task's name. By default the folder's or the file's.
         method: The one method to go on with. By default all but `joint`.
-        settings: Any of `run.*` and `data.layout`. The rest stay as they were.
+        settings: Any of `train.*`, `run.*` and `data.layout`, and a method's `rate_factor`,
+            `schedule` and `stability`. The rest stay as they were.
     """
-    run_settings, layout = configs.for_added_tasks(settings or {})
-    new = extension.NewData(data if isinstance(data, Mapping) else _paths(data)[0], name, layout)
+    run_settings, layout, changes = configs.for_added_tasks(settings or {})
+    origin = data if isinstance(data, Mapping) else local_path(data)
+    new = extension.NewData(origin, name, layout, changes)
     source, root = _paths([finished, workdir])
     return _checked(extension.extend(source, root, [method] if method else [], new, run_settings))
 
@@ -214,3 +222,11 @@ def check(
         scenario: "task", "domain" or "class".
     """
     return checks.check(method, configs.of_method(method, settings or {}), scenario)
+
+
+def clear_cache() -> list[Path]:
+    """Deletes the decoded copies of your own images, and gives the folders that held them.
+
+    Those are what `run.cache_data` keeps, and what releases before 0.10.0 left in TFDS's folder.
+    """
+    return cache.clear()

@@ -53,6 +53,7 @@ class TaskTable(NamedTuple):
         outputs: (task, place): their outputs.
         class_mask: (task, output): the outputs that compete in training.
         test_mask: The same in evaluation.
+        shared_outputs: By class, its output of a shared head, or -1. The last entry is always -1.
     """
 
     classes: Any
@@ -61,6 +62,7 @@ class TaskTable(NamedTuple):
     test_mask: Any
     pixels: Any
     scaling: Any
+    shared_outputs: Any
 
 
 def rearrange(images: ArrayLike, sources: ArrayLike) -> Array:
@@ -71,12 +73,16 @@ def rearrange(images: ArrayLike, sources: ArrayLike) -> Array:
 
 
 def scale(images: ArrayLike, scaling: ArrayLike | None) -> Array:
-    """(x - 127.5) / 64, or asinh((x - mean) / deviation), which tames later tasks' outliers."""
+    """(x - 127.5) / 64, or asinh((x - mean) / deviation), which tames later tasks' outliers.
+
+    `data.scaling` describes the rows of `scaling`.
+    """
     images = jnp.asarray(images, jnp.float32)
     if scaling is None:
         return (images - 127.5) / 64
-    mean, deviation = jnp.asarray(scaling)[:, None, None, None]
-    return jnp.arcsinh((images - mean) / deviation)
+    mean, deviation, blank = jnp.asarray(scaling)[:, None, None, None]
+    silent = (images == blank) | (deviation == 0)
+    return jnp.where(silent, 0, jnp.arcsinh((images - mean) / deviation))
 
 
 def augment(images: Array, key: Array, crop: int, flip: bool) -> Array:
@@ -93,6 +99,13 @@ def augment(images: Array, key: Array, crop: int, flip: bool) -> Array:
         mirrored = jax.random.bernoulli(flip_key, shape=(len(images), 1, 1, 1))
         images = jnp.where(mirrored, images[:, :, ::-1], images)
     return images
+
+
+def right_outputs(examples: Examples, table: TaskTable, picks: Picks, labels: Array) -> Array:
+    """A batch's `labels` for evaluation, where an example's class may not be one of its task's."""
+    classes = examples.classes[jnp.maximum(picks.indices, 0)]
+    in_task = (table.classes[picks.tasks] == classes[:, None]).any(axis=1)
+    return jnp.where(in_task, labels, table.shared_outputs.at[classes].get(mode="clip"))
 
 
 def gather(

@@ -233,6 +233,8 @@ def _common_claims(subject: _Subject) -> Iterator[Verdict]:
         yield Verdict("finished heads stay put", still, "")
 
 
+# A GPU's default rounding differs between programs, and would part two runs of a sound method.
+@jax.default_matmul_precision("highest")
 def check(name: str, changes: Mapping[str, Any], scenario: str = "task") -> list[Verdict]:
     """Runs the suite on a method, with `changes` to its settings. It does not meta-train."""
     ENCODERS[_MODEL.encoder] = _tiny

@@ -2,7 +2,6 @@
 
 import argparse
 import ast
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any, NoReturn
 import jax
 
 from drsjax import api, config
+from drsjax.data import cache
 from drsjax.errors import UserError, one_line
 from drsjax.reporting import tables
 from drsjax.sweeps import jobs
@@ -74,7 +74,10 @@ def _parser() -> argparse.ArgumentParser:
         )
 
     _config_flags(add("run", "train and evaluate methods on a benchmark"), "NAME-HASH")
-    _config_flags(add("inspect", "list and draw the tasks, without training"), "NAME-HASH")
+    inspect = add("inspect", "list and draw the tasks, without training")
+    _config_flags(inspect, "NAME-HASH")
+    text = "draw single examples of your own data, not class means; the sheet then stores them"
+    inspect.add_argument("--examples", action="store_true", help=text)
 
     sweep = add("sweep", "run methods x settings x seeds, computing only the missing cells")
     _config_flags(sweep, "NAME-sweep")
@@ -111,6 +114,8 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("methods", nargs="+", metavar="METHOD")
     check.add_argument("--plugin", help="the file that registers your own method")
     check.add_argument("--scenario", choices=("task", "domain", "class"), default="task")
+
+    add("clear-cache", "delete the cached copies of your own images, also earlier releases'")
     return parser
 
 
@@ -133,8 +138,7 @@ def _overrides(arguments: Sequence[str]) -> dict[str, str]:
 def _keep_compiled_programs() -> None:
     """Turns on JAX's compilation cache, unless the user has set one up."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-        jax.config.update("jax_compilation_cache_dir", str(home / "drsjax" / "compiled"))
+        jax.config.update("jax_compilation_cache_dir", str(cache.home() / "compiled"))
         jax.config.update("jax_compilation_cache_max_size", 2**30)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
@@ -183,7 +187,7 @@ def _run(arguments: Sequence[str] | None) -> None:
     namespace, rest = _parser().parse_known_args(arguments)
     options = vars(namespace)
     command = options.pop("command")
-    if command not in ("report", "predict"):
+    if command not in ("report", "predict", "clear-cache"):
         options["settings"] = _overrides(rest)
     elif rest:
         raise UserError(f"unknown argument {rest[0]}")
@@ -192,6 +196,10 @@ def _run(arguments: Sequence[str] | None) -> None:
     _keep_compiled_programs()
     if command == "predict":
         _predict(**options)
+    elif command == "clear-cache":
+        print(
+            *([f"Deleted {path}" for path in api.clear_cache()] or ["Nothing is cached."]), sep="\n"
+        )
     elif command == "check":
         _contract(**options)
     elif command in ("sweep", "tune"):

@@ -29,6 +29,7 @@ _SHARED: dict[str, Any] = {
     "train": TrainSettings,
     "run": RunSettings,
 }
+_FOR_ADDED_TASKS = "rate_factor", "schedule", "stability"
 
 
 def _sections() -> dict[str, type[Section]]:
@@ -168,16 +169,26 @@ def default_workdir(name: str, values: Mapping[str, Any], *ignored: str) -> Path
     return Path("runs", f"{name}-{hashlib.sha256(repr(changed).encode()).hexdigest()[:8]}")
 
 
-def for_added_tasks(overrides: Mapping[str, Any]) -> tuple[RunSettings, str]:
-    """The `run` settings and `data.layout`. All others stay as the finished run has them."""
-    known = defaults()
+def for_added_tasks(overrides: Mapping[str, Any]) -> tuple[RunSettings, str, dict[str, Any]]:
+    """The `run` settings, `data.layout`, and the changes to training by dotted key.
+
+    All others shape the model or its memory, and stay as the finished run has them.
+    """
+    known, training = defaults(), []
     for key in overrides:
         if key not in known:
             raise unknown("setting", key, known)
-        if key != "data.layout" and not key.startswith("run."):
-            raise UserError(f"{key} stays as the finished run has it")
-    experiment = to_experiment(known | {k: parse(v, known[k]) for k, v in overrides.items()})
-    return experiment.run, experiment.data.layout
+        section, _, name = key.partition(".")
+        if section == "train" or (section in METHODS and name in _FOR_ADDED_TASKS):
+            training.append(key)
+        elif key != "data.layout" and section != "run":
+            raise UserError(
+                f"{key} stays as the finished run has it; train.*, run.*, data.layout and a "
+                f"method's {', '.join(_FOR_ADDED_TASKS)} may change"
+            )
+    values = known | {key: parse(text, known[key]) for key, text in overrides.items()}
+    experiment = to_experiment(values)
+    return experiment.run, experiment.data.layout, {key: values[key] for key in training}
 
 
 def of_method(method: str, overrides: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 A layer is one matrix W, shaped (in + 1, out): its bias, if any, is the last row, and a
 convolution is a dense layer over patches. Its Fisher is approximated by A ⊗ G, where A is the
 second moment of its inputs and G that of the score's gradient in its outputs (Martens and Grosse
-2015).
+2015). Past `MAX_WIDTH` inputs, A is kept as a sketch.
 """
 
 from collections.abc import Callable
@@ -11,21 +11,26 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from drsjax import kronecker, prox
+from drsjax import _nystrom, kronecker, prox
+from drsjax._nystrom import Sketch
 
 PyTree = Any
 Path = tuple[str, ...]
 Probe = Callable[[PyTree, Array, dict[Path, Array]], tuple[Any, dict[Path, Array]]]
+
+MAX_WIDTH = 4096  # The most inputs, beside the bias's, whose A is a whole matrix.
 
 
 class Fisher(NamedTuple):
     """Curvature by parameter name.
 
     Attributes:
-        layers: A pair (A, G) for each layer.
+        layers: A pair (A, G) for each layer. In a `Memory`, the A of a layer with over 4,096 inputs
+            is a sketch, not a matrix.
         others: The diagonal for each parameter outside those layers.
     """
 
@@ -112,6 +117,28 @@ def with_bias(params: PyTree, layer: str, x: Array, value: ArrayLike = 1.0) -> A
     return jnp.concatenate([x, jnp.full_like(x[..., :1], value)], axis=-1)
 
 
+def is_wide(size: int) -> bool:
+    """Whether an A of this many rows is kept as a sketch."""
+    return size > MAX_WIDTH + 1
+
+
+def trace(moment: Array | Sketch) -> Array:
+    return moment.trace if isinstance(moment, Sketch) else kronecker.trace(moment)
+
+
+def _divided(moment: Any, divisor: ArrayLike) -> Any:
+    return jax.tree.map(lambda part: part / divisor, moment)
+
+
+def with_sketches(fisher: Fisher) -> Fisher:
+    """`fisher`, with each wide A that is still a matrix made a sketch."""
+    layers = dict(fisher.layers)
+    for name, (a, g) in fisher.layers.items():
+        if not isinstance(a, Sketch) and is_wide(len(a)):
+            layers[name] = _nystrom.of_matrix(a), g
+    return fisher._replace(layers=layers)
+
+
 def _squares(weights: Array, gradients: dict[str, Array]) -> dict[str, Array]:
     return {name: jnp.tensordot(weights, g**2, 1) for name, g in gradients.items()}
 
@@ -124,6 +151,7 @@ def batch_sums(
     weights: Array,
     key: Array,
     positions: int = 0,
+    sketched: bool = True,
 ) -> Fisher:
     """Weighted sums over a batch of A, G and the diagonal. A averages positions; G adds them.
 
@@ -136,12 +164,13 @@ def batch_sums(
         weights: One for each example; 1 / N over a whole dataset gives its Fisher.
         key: Randomness for `score` and `positions`.
         positions: If above 0, a convolution's A takes this many random patches of an example.
+        sketched: Whether a wide layer's A is a sketch.
     """
     taps, other_grads = _per_example(probe, score, params, inputs, key)
 
-    def moment(values: Array) -> Array:
+    def moment(values: Array, as_sketch: bool = False) -> Array | Sketch:
         rows = (values * jnp.sqrt(weights)[:, None, None]).reshape(-1, values.shape[-1])
-        return rows.T @ rows
+        return _nystrom.of_rows(rows) if as_sketch else rows.T @ rows
 
     layers = {}
     # The examples have the first keys.
@@ -149,7 +178,9 @@ def batch_sums(
     for name, (x, g) in taps.items():
         if 0 < positions < x.shape[1]:
             x = jnp.take_along_axis(x, (draws * x.shape[1]).astype(int), axis=1, mode="clip")
-        layers[name] = moment(with_bias(params, name, x)) / x.shape[1], moment(g)
+        x = with_bias(params, name, x)
+        total = moment(x, sketched and is_wide(x.shape[-1]))
+        layers[name] = _divided(total, x.shape[1]), moment(g)
     return Fisher(layers, _squares(weights, other_grads))
 
 
@@ -180,19 +211,21 @@ def add_task(total: Fisher, task: Fisher) -> Fisher:
     """Adds a task's Fisher to the running sums (Σ trG_t A_t, Σ trA_t G_t) and Σ diagonal_t."""
     layers = {
         name: (
-            total.layers[name][0] + kronecker.trace(g) * a,
-            total.layers[name][1] + kronecker.trace(a) * g,
+            optax.tree.add_scale(total.layers[name][0], trace(g), a),
+            total.layers[name][1] + trace(a) * g,
         )
         for name, (a, g) in task.layers.items()
     }
     return Fisher(layers, jax.tree.map(jnp.add, total.others, task.others))
 
 
-def factorizer(rank: int | None = None) -> Callable[[Array], kronecker.Factor]:
+def factorizer(rank: int | None = None) -> Callable[[Array | Sketch], kronecker.Factor]:
     """`kronecker.sketch` at `rank`, in a form that is safe under `vmap`."""
 
-    def factorize(matrix: Array) -> kronecker.Factor:
-        return kronecker.sketch(matrix, rank)
+    def factorize(moment: Array | Sketch) -> kronecker.Factor:
+        if isinstance(moment, Sketch):
+            return _nystrom.factorize(moment, rank)
+        return kronecker.sketch(moment, rank)
 
     if jax.default_backend() != "cpu":
         return factorize
@@ -213,9 +246,9 @@ def merge(total: Fisher, rank: int | None = None, damping: PyTree = 0.0) -> Fish
     """
     factorize = factorizer(rank)
 
-    def factors(a: Array, g: Array, damping: Array) -> tuple[kronecker.Factor, kronecker.Factor]:
-        scale = jnp.where(kronecker.trace(a) > 0, kronecker.trace(a), 1)
-        return factorize(a / scale), factorize(g + damping * jnp.diag(g).mean() * jnp.eye(len(g)))
+    def factors(a: Any, g: Array, damping: Array) -> tuple[kronecker.Factor, kronecker.Factor]:
+        a = _divided(a, jnp.where(trace(a) > 0, trace(a), 1))
+        return factorize(a), factorize(g + damping * jnp.diag(g).mean() * jnp.eye(len(g)))
 
     dampings = jax.tree.broadcast(damping, dict.fromkeys(total.layers, 0))
     layers = {name: factors(a, g, dampings[name]) for name, (a, g) in total.layers.items()}
@@ -227,14 +260,27 @@ def fisher_prox(
 ) -> PyTree:
     """The prox of g(x) = weight (x - center)ᵀ F (x - center) / 2, for a merged Fisher.
 
-    Parameters that `center` lacks, such as a new head, stay as they are.
+    Parameters that `center` lacks, such as a new head, stay as they are. `v` may lack whole layers
+    and other parameters, as it does within `optax.partition`.
     """
-    matrices, others = split(v, fisher.layers)
-    others = {name: others[name] for name in fisher.others}
-    matrix_centers, other_centers = split(center, fisher.layers)
+    present, anchored = by_name(v), by_name(center)
+    layers = {}
+    for layer, factors in fisher.layers.items():
+        has_part = [name in present for name in _names(layer) if name in anchored]
+        if all(has_part):
+            layers[layer] = factors
+        elif any(has_part):
+            raise ValueError(f"the prox of the layer {layer!r} needs both its kernel and its bias")
+    diagonals = {name: diagonal for name, diagonal in fisher.others.items() if name in present}
+    if (fisher.layers or fisher.others) and not (layers or diagonals):
+        raise ValueError("none of these parameters has a name that the memory knows")
+    matrices, matrix_centers = split(v, layers)[0], split(center, layers)[0]
+    others, other_centers = (
+        {name: tree[name] for name in diagonals} for tree in (present, anchored)
+    )
     scaled = step_size * weight
     return join(
         v,
-        prox.kronecker_quadratic(matrices, scaled, factors=fisher.layers, center=matrix_centers),
-        prox.quadratic(others, scaled, weight=fisher.others, center=other_centers),
+        prox.kronecker_quadratic(matrices, scaled, factors=layers, center=matrix_centers),
+        prox.quadratic(others, scaled, weight=diagonals, center=other_centers),
     )

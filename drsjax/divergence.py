@@ -16,6 +16,12 @@ Gaussian = tuple[ArrayLike, ArrayLike]
 _MIN_BLEND = 0.05
 
 
+def require_real(*trees: object) -> None:
+    """Refuses complex means and deviations, for which these formulas do not hold."""
+    if any(map(jnp.iscomplexobj, jax.tree.leaves(trees))):
+        raise TypeError("the Rényi divergence of Gaussians takes real arrays, not complex ones")
+
+
 def _log1p_over(u: Array) -> Array:
     """log(1 + u) / u, by its series near 0, where the quotient's derivative cancels."""
     near = jnp.abs(u) < 0.05
@@ -48,6 +54,7 @@ def renyi_gaussian(posterior: Gaussian, prior: Gaussian, alpha: ArrayLike) -> Ar
         >>> float(renyi_gaussian((1.0, 0.0), (0.0, 0.0), alpha=2.0))
         1.0
     """
+    require_real(posterior, prior, alpha)
     distance = jnp.subtract(posterior[0], prior[0]) * jnp.exp(-1.0 * prior[1])
     log_ratio = 1.0 * jnp.subtract(posterior[1], prior[1])
     t = jnp.minimum(log_ratio, max_log_ratio(log_ratio.dtype))
@@ -68,6 +75,7 @@ def renyi_extended(posterior: Gaussian, prior: Gaussian, alpha: ArrayLike) -> Ar
 
     It equals the divergence where S >= 0.05, and follows its tangent in t from there.
     """
+    require_real(posterior, prior, alpha)
     mean, log_std = posterior[0], 1.0 * jnp.asarray(posterior[1])
     above_one = jnp.greater(alpha, 1)
     edge = 0.5 * jnp.log((alpha - _MIN_BLEND * above_one) / jnp.where(above_one, alpha - 1, 1))
@@ -83,6 +91,7 @@ def renyi_extended(posterior: Gaussian, prior: Gaussian, alpha: ArrayLike) -> Ar
 
 def variance_weights(prior_log_std: ArrayLike) -> Array:
     """The paper's weights, w_i = var_i / sum_j var_j, along the last axis."""
+    require_real(prior_log_std)
     return jax.nn.softmax(2.0 * jnp.asarray(prior_log_std))
 
 

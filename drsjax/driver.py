@@ -11,7 +11,7 @@ import numpy as np
 
 from drsjax import feed, memory, placement
 from drsjax.batch import Examples, Picks
-from drsjax.data import Dataset, Stream
+from drsjax.data import Dataset, Stream, scaling
 from drsjax.methods.base import Info, Method, PyTree
 from drsjax.programs import Programs, Traced
 from drsjax.schedule import Schedule
@@ -44,9 +44,12 @@ class Driver:
         train: TrainSettings,
         run: RunSettings,
     ) -> None:
+        examples, scalings = (dataset.x_train, dataset.x_test), [s.scaling for s in streams]
+        (x_train, x_test), scalings = scaling.for_device(examples, scalings)
+        streams = [s._replace(scaling=rows) for s, rows in zip(streams, scalings, strict=True)]
         self.schedule = Schedule(method(traced[0]), streams, traced, train)
         programs = Programs(method, train, self.schedule.ragged, self.schedule.task_known)
-        arrays: Any = dataset
+        arrays: Any = x_train, dataset.y_train, x_test, dataset.y_test
         splits = Examples(*arrays[:2]), Examples(*arrays[2:4])
         self.placement, self.whole_dataset = memory.plan(programs, self.schedule, *splits, run)
         self._feeds = feed.build(*splits, self.schedule, self.placement, self.whole_dataset)

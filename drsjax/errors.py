@@ -2,7 +2,10 @@
 
 import contextlib
 import importlib
+import os
+import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 
@@ -17,6 +20,13 @@ def naming(subject: object, separator: str = ": ") -> Iterator[None]:
         yield
     except UserError as error:
         raise UserError(f"{subject}{separator}{error}") from error
+
+
+def local_path(given: str | os.PathLike[str]) -> Path:
+    """Refuses an address such as gs://bucket, which `Path` would take for a folder called gs:."""
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:/", os.fspath(given)):
+        raise UserError(f"{given} is not a local path; copy or mount it, and give its folder")
+    return Path(given).expanduser()
 
 
 def import_extra(module: str, extra: str) -> Any:

@@ -71,7 +71,7 @@ def _continuing(experiment: Experiment, root: Path) -> Experiment:
                 listed = ", ".join(f"{key}={value}" for key, value in kept.items())
                 print(f"{name} keeps the defaults that it began with: {listed}.")
                 methods[name] = dataclasses.replace(settings, **kept)
-    dealing = experiment.data
+    dealing = workdir.continuing(experiment.data, root)
     begun = (workdir.read_json(path, "config")["config"] for path in root.glob("*/run.json"))
     if any("output_multiple" not in config["data"] for config in begun):  # before 0.4.0
         dealing = dataclasses.replace(dealing, output_multiple=1)
@@ -92,10 +92,10 @@ def _prepare(
 ) -> tuple[Experiment, Problem, dict[str, dict[str, Any]]]:
     """The experiment as it will run, its problem, and what each method's run.json holds."""
     experiment = _continuing(experiment, root)
-    dataset = data.load(experiment.data, arrays)
+    dataset = data.load(experiment.data, arrays, experiment.run.cache_data)
     shared = experiment.data, experiment.model, experiment.train
     problem = problems.build(dataset, *shared, experiment.seeds)
-    if str(experiment.train.epochs) == AUTO:
+    if str(experiment.train.epochs) == AUTO and experiment.data.revision == 1:
         problem = _with_earlier_epochs(problem, root)
     experiment = experiment.decided(problem)
     seen = data.describe(dataset, experiment.data.name)
@@ -107,14 +107,27 @@ def _header(experiment: Experiment, problem: Problem, runs: Mapping[str, Any]) -
     return overview.header(problem, experiment.methods, next(iter(runs.values()))["data"])
 
 
-def inspect(experiment: Experiment, root: Path, arrays: Mapping[str, Any] | None = None) -> Path:
-    """Prints the first seed's tasks, and writes their contact sheet into the workdir `root`."""
+def inspect(
+    experiment: Experiment,
+    root: Path,
+    arrays: Mapping[str, Any] | None = None,
+    examples: bool = False,
+) -> Path:
+    """Prints the first seed's tasks, and writes their contact sheet into the workdir `root`.
+
+    The sheet shows single examples of the user's own data only if `examples` asks for them.
+    """
+    source = experiment.data
+    examples |= arrays is None and not source.path and not source.name.startswith("tfds:")
     experiment, problem, runs = _prepare(experiment, root, arrays)
     workdir.check(root, runs)
     root.mkdir(parents=True, exist_ok=True)
-    workdir.write_bytes(sheet := root / "tasks.png", overview.contact_sheet(problem))
+    workdir.write_bytes(sheet := root / "tasks.png", overview.contact_sheet(problem, examples))
     print(_header(experiment, problem, runs), overview.task_table(problem), sep="\n\n")
-    print(f"\nContact sheet: {sheet}", flush=True)
+    hint = (
+        "" if examples else " (class means; --examples draws single examples, and so stores them)"
+    )
+    print(f"\nContact sheet: {sheet}{hint}", flush=True)
     return sheet
 
 
@@ -124,8 +137,10 @@ def run(
     """Runs or resumes each method in the workdir `root`, and prints the table of all it holds."""
     experiment, problem, runs = _prepare(experiment, root, arrays)
     for name, settings in experiment.methods.items():  # Bad data must not wait for its turn.
+        if not outputs.is_finished(root / name):
+            problem.check_fits(name, settings)
         if meta.is_due(problem, name, settings, root / name):
-            meta.groups(problem, name, settings)
+            meta.groups(problem, name, settings, experiment.run)
 
     with workdir.claim(root, runs):
         print(f"{_header(experiment, problem, runs)}\nWorkdir   {root}\n", flush=True)
@@ -135,9 +150,10 @@ def run(
                 labels = logs.of_seeds(experiment.seeds, root / name)
                 meta.begin(problem, name, settings, experiment.run, root / name, labels)
                 state, progress = training.train(driver, root / name, experiment.run, labels)
-                parts = problem.streams, problem.dataset.class_names, driver.schedule.budgets()
-                found = results.collect(name, runs[name], *parts, state, progress)
+                budgets = driver.schedule.budgets()
+                found = results.collect(name, runs[name], problem, budgets, state, progress)
+                outputs.write_probe(root / name, problem, name, settings, state)
                 outputs.finish(root / name, found, progress.seconds)
         finished, summary = outputs.summarise(root, list(runs))
-    print(f"\n{terminal.table(summary)}", flush=True)
+    print("", terminal.table(summary), *terminal.warnings(finished), sep="\n", flush=True)
     return finished

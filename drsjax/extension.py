@@ -18,6 +18,7 @@ from drsjax import (
     data,
     logs,
     outputs,
+    overview,
     problems,
     results,
     stored,
@@ -25,24 +26,28 @@ from drsjax import (
     training,
     workdir,
 )
-from drsjax.data import Dataset, Stream, inputs, scenarios
+from drsjax.data import Dataset, Stream, inputs, labels, scaling, scenarios
 from drsjax.data.stream import SPLITS
 from drsjax.driver import Driver
 from drsjax.errors import UserError, naming, printable
 from drsjax.experiment import Experiment
 from drsjax.problems import Problem
 from drsjax.reporting import terminal
-from drsjax.settings import DataSettings, RunSettings
+from drsjax.settings import AUTO, DataSettings, RunSettings
 from drsjax.stored import Variant
 from drsjax.trained import Trained
 
 
 class NewData(NamedTuple):
-    """The data to add, the name of its task if it has no task ids, and an array's layout."""
+    """The data to add, the name of its task if it has no task ids, and an array's layout.
+
+    `changes` are the settings that it trains under in place of the run's, by dotted key.
+    """
 
     source: Path | Mapping[str, Any]
     name: str | None
     layout: str
+    changes: Mapping[str, Any]
 
 
 class _Plan(NamedTuple):
@@ -70,13 +75,13 @@ def _task_names(dataset: Dataset, new: NewData, earlier: Sequence[str]) -> list[
 
 
 def _longer(
-    old: Stream, dataset: Dataset, labels: np.ndarray, names: list[str], settings: DataSettings
+    old: Stream, dataset: Dataset, class_ids: np.ndarray, names: list[str], settings: DataSettings
 ) -> Stream:
-    """One seed's tasks, then the dataset's, whose classes the run numbers by `labels`."""
+    """One seed's tasks, then the dataset's, whose classes the run numbers by `class_ids`."""
     scenario = "task" if old.scenario == "task" else "domain"  # Outputs are numbered below.
     alone = dataclasses.replace(settings, num_tasks=len(names), scenario=scenario)
     new = data.deal(dataset, alone, old.seed, first=len(old.names))
-    classes = [*old.classes, *(labels[own] for own in new.classes)]
+    classes = [*old.classes, *(class_ids[own] for own in new.classes)]
     places = scenarios.outputs(classes, settings)
     if not all(map(np.array_equal, old.outputs, places)):
         raise UserError(
@@ -84,6 +89,8 @@ def _longer(
             "for, so they can't be added"
         )
     splits = {split: getattr(old, split) + getattr(new, split) for split in SPLITS}
+    if old.scaling is not None:
+        old = old._replace(scaling=scaling.completed(old.scaling, dataset.x_train, new.train))
     return old._replace(classes=classes, names=old.names + names, outputs=places, **splits)
 
 
@@ -91,37 +98,99 @@ def _seen(dataset: Dataset, num_classes: int, earlier: Mapping[str, Any]) -> dic
     """The new data's description. Its hash covers all the data before it too."""
     seen = data.describe(dataset, earlier["name"])
     digest = hashlib.sha256((earlier["sha256"] + seen["sha256"]).encode()).hexdigest()
-    totals = {key: earlier[key] + seen[key] for key in ("num_train", "num_test")}
+    counts = "num_train", "num_test", "num_test_copies"
+    totals = {key: earlier.get(key, 0) + seen[key] for key in counts}
     rest = {"official_size": None, "sha256": digest, "extends": earlier["sha256"]}
     return seen | totals | rest | {"num_classes": num_classes}
 
 
-def _plan(variant: Variant, old: Trained, dataset: Dataset, new: NewData) -> _Plan:
+def _with_known_names(dataset: Dataset, old: Trained) -> Dataset:
+    """The new data, with the classes that the run has spelled as it spells them."""
+    if old.experiment.data.scenario != "task":  # With a head for each task, ids are its own.
+        labels.check_ids(old.class_names, dataset.class_names, dataset.label_ids)
+    names = labels.matched(old.class_names, dataset.class_names)
+    again = [
+        name if name == given else f"{name} (here {given})"
+        for name, given in zip(names, dataset.class_names, strict=True)
+        if name in old.class_names
+    ]
+    note = f"The run already has these classes, and takes them for the same: {', '.join(again)}."
+    return dataset._replace(class_names=tuple(names), notes=dataset.notes + (note,) * bool(again))
+
+
+def _check_can_learn(variant: Variant, old: Trained, stream: Stream) -> None:
+    """One class teaches only a method that can set it against the earlier ones' examples."""
+    method = old.method
+    remembers = (method.stored_examples or method.meta_step) and not method.mask_old_classes
+    if remembers and stream.scenario != "task":
+        return
+    for task in range(len(old.streams[0].names), len(stream.names)):
+        if len(stream.classes[task]) == 1:
+            raise UserError(
+                f"task {stream.names[task]} has a single class, and {variant.method} learns only "
+                "by telling a task's classes apart; add two or more classes at once"
+            )
+
+
+def _for_new_tasks(variant: Variant, old: Experiment, new: NewData, revision: int) -> Experiment:
+    """The run's settings, with the user's changes and with "auto" epochs as they are today."""
+
+    def changed(name: str, section: Any) -> Any:
+        keys = [key for key in new.changes if key.startswith(f"{name}.")]
+        return dataclasses.replace(section, **{k.partition(".")[2]: new.changes[k] for k in keys})
+
+    train = old.train
+    if old.data.revision < revision and "task_sizes" in variant.results:
+        sizes = np.array(variant.results["task_sizes"][0])
+        # The run stored a number. It was "auto" if the first task's size or the mean gives it.
+        if train.epochs in (problems.auto_epochs(s, train.batch_size) for s in (sizes[:1], sizes)):
+            train = problems.auto_budget(train)
+    if "train.epochs" in new.changes:
+        train = dataclasses.replace(train, min_steps=0)
+    train = changed("train", train)
+    return dataclasses.replace(
+        old,
+        methods={variant.method: changed(variant.method, old.methods[variant.method])},
+        data=dataclasses.replace(old.data, revision=revision),
+        train=problems.auto_budget(train) if str(train.epochs) == AUTO else train,
+    )
+
+
+def _earlier_settings(variant: Variant, run: dict[str, Any]) -> list[dict[str, Any]]:
+    """For the record: the other values under which the first `num_tasks` tasks trained."""
+    before, after = stored.settings_of(variant.results), stored.settings_of(run)
+    changed = {k: v for k, v in before.items() if after[k] != v and not k.startswith("data.")}
+    entry = {"num_tasks": before["data.num_tasks"], "settings": changed}
+    return [*variant.results["data"].get("earlier_settings", []), *[entry] * bool(changed)]
+
+
+def _plan(variant: Variant, old: Trained, dataset: Dataset, new: NewData, revision: int) -> _Plan:
     names = _task_names(dataset, new, [name for own in old.streams for name in own.names])
-    known = set(old.class_names)
-    class_names = (*old.class_names, *(name for name in dataset.class_names if name not in known))
-    numbers = {name: number for number, name in enumerate(class_names)}
-    labels = np.array([numbers[name] for name in dataset.class_names], np.int32)
+    experiment = _for_new_tasks(variant, old.experiment, new, revision)
     path = str(new.source) if isinstance(new.source, Path) else ""
-    num_tasks = old.experiment.data.num_tasks + len(names)
-    settings = dataclasses.replace(old.experiment.data, tasks="given", num_tasks=num_tasks)
+    num_tasks = experiment.data.num_tasks + len(names)
+    dealing = dataclasses.replace(experiment.data, tasks="given", num_tasks=num_tasks)
     with naming(path or "arrays"):
-        streams = [_longer(own, dataset, labels, names, settings) for own in old.streams]
-    if again := [name for name in dataset.class_names if name in known]:
-        note = (
-            f"The run already has these classes, and takes them for the same: {', '.join(again)}."
-        )
-        dataset = dataset._replace(notes=(*dataset.notes, note))
+        dataset = _with_known_names(dataset, old)
+        known = set(old.class_names)
+        class_names = (*old.class_names, *(n for n in dataset.class_names if n not in known))
+        numbers = {name: number for number, name in enumerate(class_names)}
+        ids = np.array([numbers[name] for name in dataset.class_names], np.int32)
+        streams = [_longer(own, dataset, ids, names, dealing) for own in old.streams]
+        _check_can_learn(variant, old, streams[0])
+        problems.check_augmentation(dataset, experiment.train)
     dataset = dataset._replace(
-        y_train=labels[dataset.y_train], y_test=labels[dataset.y_test], class_names=class_names
+        y_train=ids[dataset.y_train], y_test=ids[dataset.y_test], class_names=class_names
     )
     # The record keeps how the first tasks were made.
-    settings = dataclasses.replace(old.experiment.data, num_tasks=num_tasks, path=path)
-    experiment = dataclasses.replace(old.experiment, data=settings)
+    settings = dataclasses.replace(experiment.data, num_tasks=num_tasks, path=path)
+    experiment = dataclasses.replace(experiment, data=settings)
     shared = experiment.model, experiment.train
     context = problems.build_context(streams[0], old.inputs.shape, *shared)
     seen = _seen(dataset, len(class_names), variant.results["data"])
     run = {"config": experiment.config(variant.method), "data": seen}
+    if earlier := _earlier_settings(variant, run):
+        seen["earlier_settings"] = earlier
     problem = Problem(dataset, streams, context, settings, *shared)
     return _Plan(variant, old, experiment, problem, run)
 
@@ -158,14 +227,14 @@ def _train(plan: _Plan, folder: Path, run: RunSettings) -> None:
         _carry_over(plan, driver, folder)
     state, progress = training.train(driver, folder, run, logs.of_seeds(before["seeds"], folder))
     budgets = np.add(before["gradient_evaluations"], driver.schedule.budgets()).tolist()
-    parts = problem.streams, problem.dataset.class_names, budgets
-    found = results.collect(name, plan.run, *parts, state, progress)
+    found = results.collect(name, plan.run, problem, budgets, state, progress)
+    outputs.write_probe(folder, problem, name, plan.experiment.methods[name], state)
     for sizes, earlier in zip(found["task_sizes"], before.get("task_sizes", ()), strict=False):
         sizes[: len(earlier)] = earlier
     outputs.finish(folder, found, progress.seconds)
 
 
-def _plans(source: Path, methods: Sequence[str], new: NewData) -> dict[str, _Plan]:
+def _plans(source: Path, methods: Sequence[str], new: NewData, revision: int) -> dict[str, _Plan]:
     plans, datasets = {}, {}
     for name, variant in stored.by_method(source, methods).items():
         old = trained.load(variant, list(range(len(variant.sources))))
@@ -176,12 +245,15 @@ def _plans(source: Path, methods: Sequence[str], new: NewData) -> dict[str, _Pla
             print(f"{name} is left out: {obstacle}.")
             continue
         if old.inputs not in datasets:
-            datasets[old.inputs] = inputs.load(old.inputs, new.source, new.layout)
-        plans[name] = _plan(variant, old, datasets[old.inputs], new)
+            datasets[old.inputs] = inputs.load(old.inputs, new.source, new.layout, revision)
+        plans[name] = _plan(variant, old, datasets[old.inputs], new, revision)
     for folder in () if methods else stored.unfinished([source]):
         print(printable(f"{folder} is left out: it has not finished."))
     if not plans:
         raise UserError(f"no method in {source} can take another task")
+    for key in new.changes:
+        if key.partition(".")[0] not in ("train", *plans):
+            raise UserError(f"{key} is set, but that method is not among {', '.join(plans)}")
     first, *others = plans.values()
     for other in others:
         if found := workdir.differences(first.run, other.run):
@@ -196,7 +268,7 @@ def extend(
     """Trains or resumes, in the workdir `root`, the finished methods of `source` on `new`."""
     if root.resolve().is_relative_to(source.resolve()):
         raise UserError(f"--workdir must lie outside {source}, which stays as it is")
-    plans = _plans(source, methods, new)
+    plans = _plans(source, methods, new, workdir.continuing(DataSettings(), root).revision)
     first = next(iter(plans.values()))
     own, count = first.problem.streams[0], len(first.old.streams[0].names)
     with workdir.claim(root, {name: plan.run for name, plan in plans.items()}):
@@ -205,10 +277,19 @@ def extend(
             print(printable(f"Task {task + 1:<4} {own.names[task]}: {classes}"))
         for note in first.problem.dataset.notes:
             print(f"Note      {printable(note)}")
+        for plan in plans.values():
+            for line in overview.stored_examples(plan.problem, plan.experiment.methods):
+                print(line)
         print(f"Workdir   {root}\n", flush=True)
         for name, plan in plans.items():
             if outputs.begin(root / name, plan.run, plan.problem, run):
                 _train(plan, root / name, run)
         finished, _ = outputs.summarise(root, list(plans))
-    print(f"\n{terminal.added_tasks(finished, count)}", flush=True)
+    print(
+        "",
+        terminal.added_tasks(finished, count),
+        *terminal.warnings(finished),
+        sep="\n",
+        flush=True,
+    )
     return finished

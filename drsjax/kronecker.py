@@ -1,4 +1,8 @@
-"""Kronecker products A ⊗ G of symmetric matrices, held and applied in their eigenbases."""
+"""Kronecker products A ⊗ G of symmetric matrices, held and applied in their eigenbases.
+
+Complex matrices are Hermitian, and ᵀ conjugates them. Every product is in full precision: a GPU's
+default keeps 10 bits, and the stiff directions of a prox are small differences of large numbers.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -39,6 +43,12 @@ def factorize(matrix: Array, rank: int | None = None) -> Factor:
     return Factor(vectors[:, dropped:], values[dropped:], values[:dropped].sum() / max(dropped, 1))
 
 
+def random_signs(size: int, count: int) -> np.ndarray:
+    """A fixed (size, count) matrix of ±1. Stored states depend on it."""
+    return np.random.RandomState(0).choice(np.array([-1, 1], np.int8), (size, count))
+
+
+@jax.default_matmul_precision("highest")
 def sketch(matrix: Array, rank: int | None = None) -> Factor:
     """`factorize` in O(size^2 rank), by randomised subspace iteration (Halko et al. 2011).
 
@@ -48,22 +58,21 @@ def sketch(matrix: Array, rank: int | None = None) -> Factor:
     size = len(matrix)
     if rank is None or size <= 2 * (rank + _SPARE_VECTORS):
         return factorize(matrix, rank)
-    signs = np.random.RandomState(0).choice(
-        np.array([-1, 1], np.int8), (size, rank + _SPARE_VECTORS)
-    )
-    start = jnp.asarray(signs).astype(matrix.dtype)
+    start = jnp.asarray(random_signs(size, rank + _SPARE_VECTORS)).astype(matrix.dtype)
     basis = jax.lax.fori_loop(0, _POWER_STEPS, lambda _, q: jnp.linalg.qr(matrix @ q)[0], start)
-    vectors, values, _ = factorize(basis.T @ (matrix @ basis), rank)
-    floor = jnp.maximum(trace(matrix) - values.sum(), 0) / (size - rank)
+    vectors, values, _ = factorize(basis.conj().T @ (matrix @ basis), rank)
+    floor = jnp.maximum(trace(matrix).real - values.sum(), 0) / (size - rank)
     return Factor(basis @ vectors, values, floor)
 
 
+@jax.default_matmul_precision("highest")
 def dense(factor: Factor) -> Array:
     """The matrix that `factor` stands for."""
     vectors, values, floor = factor
-    return (vectors * (values - floor)[None]) @ vectors.T + floor * jnp.eye(len(vectors))
+    return (vectors * (values - floor)[None]) @ vectors.conj().T + floor * jnp.eye(len(vectors))
 
 
+@jax.default_matmul_precision("highest")
 def apply(function: Callable[[Array], Array], left: Factor, right: Factor, matrix: Array) -> Array:
     """Applies function(A ⊗ G) to `matrix`, where `function` maps eigenvalues.
 
@@ -80,9 +89,10 @@ def apply(function: Callable[[Array], Array], left: Factor, right: Factor, matri
     right_only = function(left.floor * b) - neither if left_cut else 0
     both = function(a * b) - left_only - right_only - neither
 
-    rows = u.T @ matrix
-    kept = (rows @ q * both) @ q.T + rows * left_only
+    rows = u.conj().T @ matrix
+    kept = (rows @ q * both) @ q.conj().T + rows * left_only
     if not left_cut:
         return u @ kept
     # One product for both expansions writes the large result once.
-    return jnp.hstack([u, matrix @ q * right_only]) @ jnp.vstack([kept, q.T]) + matrix * neither
+    expanded = jnp.hstack([u, matrix @ q * right_only]) @ jnp.vstack([kept, q.conj().T])
+    return expanded + matrix * neither

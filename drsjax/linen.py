@@ -24,8 +24,11 @@ def categorical_score(logits: Array, key: Array, temperature: float = 8.0) -> Ar
     """The log-probability of labels drawn from softmax(logits / temperature), on the last axis.
 
     A high temperature keeps the Fisher from vanishing on a task that is fitted almost perfectly.
+    A single logit is the log-odds of a binary choice.
     """
-    logits = logits / temperature
+    logits = jnp.atleast_1d(logits) / temperature
+    if logits.shape[-1] == 1:
+        logits = jnp.concatenate([jnp.zeros_like(logits), logits], axis=-1)
     labels = jax.random.categorical(key, logits)[..., None]
     return jnp.take_along_axis(jax.nn.log_softmax(logits), labels, axis=-1).sum()
 
@@ -39,6 +42,7 @@ def fisher(
     score: Callable[[Any, Array], Array] = categorical_score,
     positions: int = 4,
     batch_size: int = 64,
+    sketched: bool = False,
 ) -> Fisher:
     """The Fisher on `inputs`: matrices (A, G) in `.layers`, and diagonals in `.others`, by name.
 
@@ -52,12 +56,16 @@ def fisher(
             Fisher as its second moment. For squared error it is `vdot(output, normal noise)`.
         positions: The random patches of an example in a convolution's A; 0 takes all.
         batch_size: How many examples' gradients are held at once.
+        sketched: Whether the A of a layer with over 4,096 inputs is a sketch, as in a `Memory`.
     """
     examples = np.asarray(inputs)
     if not len(examples):
         raise ValueError("a Fisher needs at least one example")
+    if any(map(jnp.iscomplexobj, jax.tree.leaves((params, examples)))):
+        raise TypeError("a Fisher needs real parameters and inputs, not complex ones")
     probe, size = probes.build(apply), min(batch_size, len(examples))
-    sums = jax.jit(functools.partial(curvature.batch_sums, probe, score, positions=positions))
+    options: dict[str, Any] = {"positions": positions, "sketched": sketched}
+    sums = jax.jit(functools.partial(curvature.batch_sums, probe, score, **options))
 
     def term(start: int) -> Fisher:
         places = start + np.arange(size)
@@ -73,6 +81,16 @@ def _widened(own: Fisher, other: Fisher, params: PyTree) -> Fisher:
     layers = optax.tree.zeros_like(other.layers) | own.layers
     others = curvature.split(params, layers)[1]
     return Fisher(layers, {k: own.others.get(k, jnp.zeros_like(v)) for k, v in others.items()})
+
+
+def _check_protects(task: Fisher) -> None:
+    sizes = [curvature.trace(a) * curvature.trace(g) for a, g in task.layers.values()]
+    size = optax.tree.sum((sizes, task.others))
+    if not isinstance(size, jax.core.Tracer) and not 0 < size < jnp.inf:
+        raise ValueError(
+            f"the task's Fisher has a trace of {size}, so it would protect nothing; `apply` must "
+            "give finite logits that depend on the parameters, or `score` must suit its output"
+        )
 
 
 def remember(
@@ -97,8 +115,10 @@ def remember(
         rank: The eigenvectors kept of each factor; None keeps all.
         damping: Added to each G, as a share of its mean eigenvalue.
     """
-    task = fisher(apply, params, inputs, key, **options)
-    before = _widened(memory.total if memory else Fisher({}, {}), task, params)
+    task = fisher(apply, params, inputs, key, sketched=True, **options)
+    _check_protects(task)
+    before = curvature.with_sketches(memory.total) if memory else Fisher({}, {})
+    before = _widened(before, task, params)
     total = curvature.add_task(before, _widened(task, before, params))
     merged = jax.jit(curvature.merge, static_argnums=1)(total, rank, damping)
     return Memory(jax.tree.map(jnp.array, params), total, merged)

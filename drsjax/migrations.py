@@ -4,13 +4,18 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from drsjax import _nystrom, kronecker
 from drsjax.settings import Section
 
 _EXACT_FISHER = {"examples": 0, "positions": 0}  # as in 0.1.0
 # By section, the settings that an earlier release's run.json lacks, and the values that it implied.
 _IMPLIED: dict[str, dict[str, Any]] = {
     "data": {"scenario": "task", "tasks": "classes", "standardize": False, "output_multiple": 1}
+    | {"revision": 1}
     | dict.fromkeys(("train_size", "validation_size", "test_size", "people_per_task"), 0),
+    "train": {"min_steps": 0},
     "drs_kfac": {**_EXACT_FISHER, "end_at": "x", "distillation": 0.0, "decay_to": "zero"},
     "kfac_summed": {**_EXACT_FISHER, "distillation": 0.0, "decay_to": "zero"},
 }
@@ -34,3 +39,19 @@ def earlier_defaults(method: str, config: Mapping[str, Any], settings: Section) 
     return {
         f.name: earlier[f.name] for f in untouched if earlier.get(f.name, f.default) != f.default
     }
+
+
+def with_sketches(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str, Any]:
+    """A checkpoint's arrays, with the sketches and factors that stand for 0.9.0's wide matrices."""
+    arrays = dict(stored)
+    for name, leaf in wanted.items():
+        layer, _, field = name.rpartition(".")
+        if name in arrays or layer not in stored or field not in ("product", "vectors"):
+            continue
+        by_seed = [
+            _nystrom.of_matrix(a) if field == "product" else kronecker.sketch(a, leaf.shape[-1])
+            for a in stored[layer]
+        ]
+        for part in by_seed[0]._fields:
+            arrays[f"{layer}.{part}"] = np.stack([getattr(one, part) for one in by_seed])
+    return arrays

@@ -57,7 +57,8 @@ def douglas_rachford(
 
     u starts at the parameters, so call `init` again when g changes, as at a new task. `update`
     needs `params`. It passes its `prox_args` to `prox` by keyword, and all other extra arguments
-    to `inner`. In `optax.chain`, what comes before it acts on the gradients of f alone.
+    to `inner`. In `optax.chain`, what comes before it acts on the gradients of f alone. As
+    for any Optax optimiser, pass the conjugate of `jax.grad` for complex parameters.
 
     Args:
         inner: Any optimiser.
@@ -115,10 +116,21 @@ def douglas_rachford(
 def solution(state: optax.OptState, params: PyTree, prox: splitting.Prox) -> PyTree:
     """y = prox(2x - u), the point to stop at. It equals x at convergence, and always obeys g.
 
-    `state` is that of `douglas_rachford`, or of a chain that holds it.
+    `state` is that of `douglas_rachford`, or of a chain or partition that holds it. In
+    `optax.partition` or `optax.masked`, the parameters outside its part stay as they are. If
+    several parts split, call this for each, with `state.inner_states[label]` and its own prox.
     """
-    own = optax.tree.get(state, DouglasRachfordState.__name__)
-    if own is None:
-        raise ValueError("this is not the state of douglas_rachford")
-    y = splitting.advance(params, own.u, prox, step_size=own.step_size, relaxation=1.0).y
-    return _like(y, own.u)
+
+    def is_ours(node: Any) -> bool:
+        return isinstance(node, DouglasRachfordState)
+
+    def is_masked(node: Any) -> bool:
+        return isinstance(node, optax.MaskedNode)
+
+    states = list(filter(is_ours, jax.tree.leaves(state, is_ours)))
+    if len(states) != 1:
+        raise ValueError(f"expected the state of one douglas_rachford, but this has {len(states)}")
+    u, step_size = states[0].u, states[0].step_size
+    x = jax.tree.map(lambda a, b: a if is_masked(a) else b, u, params, is_leaf=is_masked)
+    y = _like(splitting.advance(x, u, prox, step_size=step_size, relaxation=1.0).y, u)
+    return jax.tree.map(lambda a, b: b if is_masked(a) else a, y, params, is_leaf=is_masked)

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from drsjax import board, logs, results, workdir
+from drsjax import board, logs, probe, results, workdir
 from drsjax.data import inputs
+from drsjax.methods.base import MethodSettings, PyTree
 from drsjax.problems import Problem
 from drsjax.reporting import drawing, figures
 from drsjax.results import Results
@@ -28,6 +29,15 @@ def write_model(folder: Path, problem: Problem) -> None:
         "task_outputs": [[own.tolist() for own in s.outputs] for s in streams],
     }
     workdir.write_json(folder / "model.json", content)
+
+
+def write_probe(
+    folder: Path, problem: Problem, name: str, settings: MethodSettings, state: PyTree
+) -> None:
+    """probe.json, if the method or the encoder is the user's own."""
+    if probe.is_needed(name, problem.model.encoder):
+        method, shape = problem.method(name, settings), problem.context.model.image_shape
+        probe.write(folder, probe.logits(method, state, shape, problem.streams[0]))
 
 
 def begin(folder: Path, run: Mapping[str, Any], problem: Problem, settings: RunSettings) -> bool:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from tabulate import tabulate
 
 from drsjax import batch, results
-from drsjax.data import scenarios, stream
+from drsjax.data import labels, scaling, stream
 from drsjax.data.catalog import SOURCES
 from drsjax.data.dataset import members
 from drsjax.errors import printable
@@ -27,6 +27,7 @@ _KINDS = {
     "rotated": "of differently rotated images",
 }
 _LISTED_CLASSES, _SHEET_ROWS, _SHEET_COLUMNS = 100, 100, 10
+_MIN_AVERAGED, _MAX_AVERAGED = 5, 1000  # distinct examples in a class's mean
 
 
 def notes(problem: Problem, seen: Mapping[str, Any]) -> list[str]:
@@ -47,7 +48,24 @@ def notes(problem: Problem, seen: Mapping[str, Any]) -> list[str]:
         found.append("Some labels recur in several tasks. Each counts as one class.")
     if first.scenario == "task" and min(map(len, first.classes)) == 1:
         found.append("A task with one class always scores 100%. Lower data.num_tasks.")
+    if problem.data.name == "custom" and (alike := labels.lookalikes(problem.dataset.class_names)):
+        found.append(f"{' and '.join(map(repr, alike))} count as different classes.")
+    if problem.data.revision == 1:
+        found.append(
+            "This workdir keeps data.revision=1, the rules before 0.10.0, which may put copies "
+            "of an example on both sides of a split. Start another workdir for today's rules."
+        )
     return [f"Note      {printable(note)}" for note in found]
+
+
+def stored_examples(problem: Problem, methods: Mapping[str, MethodSettings]) -> list[str]:
+    """A line for each method whose checkpoints hold training examples."""
+    counts = {name: problem.method(name, given).stored_examples for name, given in methods.items()}
+    return [
+        f"Note      {name} stores up to {count:,} training examples in the workdir's checkpoints."
+        for name, count in counts.items()
+        if count
+    ]
 
 
 def summary(problem: Problem, seen: Mapping[str, Any]) -> list[str]:
@@ -61,11 +79,12 @@ def summary(problem: Problem, seen: Mapping[str, Any]) -> list[str]:
         else "images, {}x{}x{}".format(*shape)
     )
     tasks = f"{data.num_tasks} tasks {_KINDS[data.tasks]}" if data.num_tasks > 1 else "1 task"
-    chance = scenarios.chance(problem.streams[0])
+    chance, train = np.nanmean(problem.chance()), problem.train
+    more = f", or more to reach {train.min_steps} steps a task" * (train.min_steps > 0)
     return [
         f"Data      {seen['name']}: {sizes} {kind}",
         f"Scenario  {data.scenario}-incremental, {tasks}, chance {chance:.1%}",
-        f"Training  {problem.model.encoder}, epochs {problem.train.epochs}",
+        f"Training  {problem.model.encoder}, epochs {train.epochs}{more}",
     ]
 
 
@@ -78,6 +97,7 @@ def header(problem: Problem, methods: Mapping[str, MethodSettings], seen: Mappin
         f"Seeds     {', '.join(str(own.seed) for own in problem.streams)}",
         f"Device    {results.device_name()}",
         *notes(problem, seen),
+        *stored_examples(problem, methods),
     ]
     return "\n".join(lines)
 
@@ -101,6 +121,17 @@ def task_table(problem: Problem) -> str:
     return f"The tasks of seed {own.seed}:\n\n{body}"
 
 
+def _as_shown(problem: Problem, task: int, x: np.ndarray) -> np.ndarray:
+    """8-bit images, as the task arranges them."""
+    first = problem.streams[0]
+    (x,), (statistics,) = scaling.for_device([x], [first.scaling])
+    if first.pixels is not None:
+        x = np.asarray(batch.rearrange(x, first.pixels[[task] * len(x)]))
+    if x.dtype != np.uint8:
+        x = np.asarray(np.clip(127.5 + 64 * batch.scale(x, statistics), 0, 255), np.uint8)
+    return x
+
+
 def examples(problem: Problem, task: int) -> tuple[np.ndarray, np.ndarray]:
     """Some of a task's training images, as it arranges them, and their classes, each in turn."""
     own, dataset = problem.streams[0], problem.dataset
@@ -110,12 +141,21 @@ def examples(problem: Problem, task: int) -> tuple[np.ndarray, np.ndarray]:
         turns[places] = np.arange(len(places))
     chosen = shuffled[np.argsort(turns, kind="stable")[:_SHEET_COLUMNS]]
     chosen = chosen[np.argsort(dataset.y_train[chosen], kind="stable")]
-    x = dataset.x_train[chosen]
-    if own.pixels is not None:
-        x = np.asarray(batch.rearrange(x, own.pixels[[task] * len(x)]))
-    if x.dtype != np.uint8:
-        x = np.asarray(np.clip(127.5 + 64 * batch.scale(x, own.scaling), 0, 255), np.uint8)
-    return x, dataset.y_train[chosen]
+    return _as_shown(problem, task, dataset.x_train[chosen]), dataset.y_train[chosen]
+
+
+def class_means(problem: Problem, task: int) -> tuple[np.ndarray, np.ndarray]:
+    """The same with each class's mean. A class so small that it would show an example is grey."""
+    first, dataset = problem.streams[0], problem.dataset
+    classes, train = first.classes[task][:_SHEET_COLUMNS], first.train[task]
+    if dataset.copy_ids is not None:
+        train = train[np.unique(dataset.copy_ids[train], return_index=True)[1]]
+    means = np.full((len(classes), *dataset.x_train.shape[1:]), 200, np.uint8)
+    for mean, label in zip(means, classes, strict=True):
+        if len(chosen := train[dataset.y_train[train] == label][:_MAX_AVERAGED]) >= _MIN_AVERAGED:
+            image = dataset.x_train[chosen].mean(axis=0, keepdims=True, dtype=float)
+            mean[:] = _as_shown(problem, task, image.astype(dataset.x_train.dtype))[0]
+    return means, classes
 
 
 def _picture(x: np.ndarray) -> np.ndarray:
@@ -126,8 +166,9 @@ def _picture(x: np.ndarray) -> np.ndarray:
     return x if x.shape[2] == 3 else x.mean(axis=2, keepdims=True).astype(np.uint8).repeat(3, 2)
 
 
-def contact_sheet(problem: Problem) -> bytes:
-    """A PNG with a row of labelled training examples for each of the first seed's tasks."""
+def contact_sheet(problem: Problem, show_examples: bool) -> bytes:
+    """A PNG with a row for each of the first seed's tasks: training examples, or class means."""
+    draw, title = (examples, "examples") if show_examples else (class_means, "class means")
     own = problem.streams[0]
     num_rows, left, pitch = min(len(own.names), _SHEET_ROWS), -1.4, 1.25
     figure = Figure(figsize=(0.9 * (_SHEET_COLUMNS - left), 0.9 * (pitch * num_rows + 0.5)))
@@ -138,11 +179,11 @@ def contact_sheet(problem: Problem) -> bytes:
         short = textwrap.fill(short, 16)
         axes.text(x, y, short, parse_math=False, usetex=False, **style)
 
-    label(left + 0.1, -0.25, f"Seed {own.seed}", size=10, weight="bold")
+    axes.text(left + 0.1, -0.25, f"Seed {own.seed}: {title}", size=10, weight="bold")
     for task in range(num_rows):
         top = pitch * task
         label(left + 0.1, top + 0.45, own.names[task], size=8, va="center")
-        for column, (x, y) in enumerate(zip(*examples(problem, task), strict=True)):
+        for column, (x, y) in enumerate(zip(*draw(problem, task), strict=True)):
             picture = _picture(x)
             height, width = 0.9 * np.array(picture.shape[:2]) / max(picture.shape[:2])
             box = column, column + width, top + height, top

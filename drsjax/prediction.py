@@ -11,8 +11,8 @@ import numpy as np
 from scipy.special import softmax
 
 from drsjax import batch, results, stored, trained
-from drsjax.data import files, images, inputs
-from drsjax.errors import UserError
+from drsjax.data import files, images, inputs, scaling
+from drsjax.errors import UserError, local_path
 
 _BATCH_SIZE, _FILES_AT_ONCE = 128, 1024
 
@@ -70,8 +70,8 @@ class Classifier:
         self.state = jax.tree.map(lambda leaf: leaf[0], learner.state)
         self._on_device = jax.device_put(self.state)
 
-        def logits(state: Any, task_id: Any, x: Any) -> Any:
-            return learner.method.predict(state, task_id, batch.scale(x, self._stream.scaling))
+        def logits(state: Any, task_id: Any, x: Any, statistics: Any) -> Any:
+            return learner.method.predict(state, task_id, batch.scale(x, statistics))
 
         self._logits = jax.jit(logits)
 
@@ -107,7 +107,7 @@ class Classifier:
             examples = [examples]
         listed = examples if isinstance(examples, list | tuple) else ()
         if listed and all(isinstance(example, str | os.PathLike) for example in listed):
-            paths = image_files([Path(example).expanduser() for example in listed])
+            paths = image_files([local_path(example) for example in listed])
             return np.concatenate([inputs.from_file(like, path) for path in paths])
         return inputs.from_array(like, examples, self._learner.experiment.data.layout)
 
@@ -115,9 +115,12 @@ class Classifier:
         """`predict`, for what `prepare` gave."""
         position, size = self.position(task), min(_BATCH_SIZE, len(x))
         task_id = position if self._stream.scenario == "task" else None
+        (x,), (statistics,) = scaling.for_device([x], [self._stream.scaling])
         places = (start + np.arange(size) for start in range(0, len(x), size))
         batches = (x.take(own, axis=0, mode="wrap") for own in places)
-        logits = np.concatenate([self._logits(self._on_device, task_id, b) for b in batches])
+        logits = np.concatenate(
+            [self._logits(self._on_device, task_id, b, statistics) for b in batches]
+        )
         columns = self._columns(position)
         allowed = np.isin(range(logits.shape[1]), np.concatenate(list(columns.values())))
         shares = softmax(np.where(allowed[None], logits[: len(x)].astype(float), -np.inf), axis=1)

@@ -11,8 +11,10 @@ import numpy as np
 
 from drsjax import models
 from drsjax.data import Dataset, Stream, deal, scenarios
+from drsjax.data.dataset import host_bytes
 from drsjax.driver import Driver
 from drsjax.errors import UserError, naming
+from drsjax.memory import num_bytes
 from drsjax.methods import METHODS
 from drsjax.methods.base import Context, Method, MethodSettings, PyTree
 from drsjax.programs import Traced
@@ -36,7 +38,13 @@ def build_method(name: str, context: Context, settings: MethodSettings, traced: 
     method = METHODS[name].build(
         for_method(context, settings), dataclasses.replace(settings, **own)
     )
-    return method._replace(mask_old_classes=settings.mask_old_classes)
+    if method.mask_old_classes is None:
+        return method._replace(mask_old_classes=settings.mask_old_classes)
+    if settings.mask_old_classes not in (method.mask_old_classes, type(settings).mask_old_classes):
+        raise UserError(
+            f"{name}.mask_old_classes can't be {settings.mask_old_classes}: the method sets it"
+        )
+    return method
 
 
 def traced(train: TrainSettings, settings: MethodSettings) -> Traced:
@@ -70,7 +78,36 @@ class Problem(NamedTuple):
                 f"{name} can't be {self.data.scenario}-incremental, where no task id is given at "
                 f"test time: {method.needs_task_id}"
             )
+        if method.mask_old_classes and self.data.scenario == "class" and self.data.revision > 1:
+            self._check_classes_compete(name, method)
         return method
+
+    def _check_classes_compete(self, name: str, method: Method) -> None:
+        stream = self.streams[0]
+        for task, classes, examples in zip(stream.names, stream.classes, stream.train, strict=True):
+            if len(classes) == 1 and len(examples) and not method.joint:
+                raise UserError(
+                    f"task {task} has one class, from which {name} would learn nothing: its loss "
+                    "compares a task's own classes. Give each task two or more"
+                )
+
+    def check_fits(self, name: str, settings: MethodSettings) -> None:
+        """Refuses a method whose states alone, with a checkpoint's copy, would fill the host."""
+        needed = 2 * len(self.streams) * num_bytes(state_shapes(self.method(name, settings)))
+        if needed > host_bytes():
+            raise UserError(
+                f"{name} needs over {needed / 2**30:,.1f} GiB for these seeds, and this machine "
+                f"has {host_bytes() / 2**30:.1f}; use fewer seeds or a smaller network"
+            )
+
+    def chance(self) -> np.ndarray:
+        """The accuracy of the best guess, by seed and task. Without a test split, in training."""
+        labels, split = self.dataset.y_test, "test"
+        if not any(map(len, self.streams[0].test)):
+            labels, split = self.dataset.y_train, "train"
+        return np.array(
+            [scenarios.chance_by_task(s, labels, getattr(s, split)) for s in self.streams]
+        )
 
     def driver(
         self, name: str, settings: MethodSettings, run: RunSettings, each: Sequence[Traced] = ()
@@ -102,8 +139,18 @@ def _encoder(height: int, width: int) -> str:
 
 
 def auto_epochs(sizes: np.ndarray, batch_size: int) -> int:
-    """The same for every seed, since it follows the mean size of a task."""
+    """What "auto" is under `data.revision` 1: one number for all tasks, by their mean size."""
     return int(np.clip(np.ceil(500 * batch_size / sizes[:, 0].mean()), 5, 100))
+
+
+def auto_budget(train: TrainSettings) -> TrainSettings:
+    """What "auto" epochs are: a budget that follows each task's own size."""
+    return dataclasses.replace(train, epochs=5, min_steps=train.min_steps or 500)
+
+
+def check_augmentation(dataset: Dataset, train: TrainSettings) -> None:
+    if dataset.holds_vectors and (train.crop or train.flip):
+        raise UserError("feature vectors can't take train.crop or train.flip")
 
 
 def build(
@@ -119,20 +166,21 @@ def build(
     with naming(data.path) if data.path else contextlib.nullcontext():
         dealt = {seed: deal(dataset, data, seed) for seed in set(seeds)}
         streams = [dealt[seed] for seed in seeds]
-        if dataset.holds_vectors and (train.crop or train.flip):
-            raise UserError("feature vectors can't take train.crop or train.flip")
+        check_augmentation(dataset, train)
     shape = dataset.x_train.shape[1:]
     model = _decided(model, encoder=_encoder(*shape[:2]))
-    # Given tasks go by the first alone, since more may be added later.
-    sizes = streams[0].sizes()[: 1 if data.tasks == "given" else None]
-    train = _decided(train, epochs=auto_epochs(sizes, train.batch_size))
+    if data.revision == 1:
+        sizes = streams[0].sizes()[: 1 if data.tasks == "given" else None]
+        train = _decided(train, epochs=auto_epochs(sizes, train.batch_size))
+    elif str(train.epochs) == AUTO:
+        train = auto_budget(train)
     context = build_context(streams[0], shape, model, train)
     return Problem(dataset, streams, context, data, model, train)
 
 
 def _blind(dataset: Dataset, x_test: np.ndarray, y_test: np.ndarray) -> Dataset:
     groups = dataset.groups and dataset.groups._replace(test=dataset.groups.train[: len(y_test)])
-    return dataset._replace(x_test=x_test, y_test=y_test, groups=groups)
+    return dataset._replace(x_test=x_test, y_test=y_test, groups=groups, num_test_copies=0)
 
 
 def build_blind(dataset: Dataset, *settings: Any) -> Problem:

@@ -133,7 +133,8 @@ class Programs(NamedTuple):
             data = batch.gather(examples, seed.table, picks, seed.key(_PASS))
             logits = self.build(seed.traced).predict(state, task_id, data.images)
             guesses = jnp.where(mask[None], logits, -jnp.inf).argmax(axis=-1)
-            correct = (data.weights * (guesses == data.labels)).sum()
+            labels = batch.right_outputs(examples, seed.table, picks, data.labels)
+            correct = (data.weights * (guesses == labels)).sum()
             return jnp.where(jnp.isfinite(logits).all(), correct, jnp.nan)
 
         return None, jax.lax.map(count_correct, picks).sum()

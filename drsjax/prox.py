@@ -2,7 +2,7 @@
 
 Each returns the minimiser of `step_size * g(x) + |x - v|^2 / 2`, and works under `jit`, `vmap`
 and `grad`. A `weight`, `center` or `prior` is a pytree like `v`, or a prefix of one, such as a
-single number.
+single number. All but `renyi_gaussian` take complex points too; weights are real.
 """
 
 from collections.abc import Callable
@@ -15,13 +15,29 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from drsjax import _renyi_prox, kronecker
+from drsjax import _renyi_prox, divergence, kronecker
 
 PyTree = Any
 
 
+def _is_masked(node: Any) -> bool:
+    return isinstance(node, optax.MaskedNode)
+
+
+def _spread(prefix: PyTree, tree: PyTree) -> PyTree:
+    """`prefix`, shaped like `tree`, in which `optax.partition` may have masked whole branches."""
+    if jax.tree_util.treedef_is_leaf(jax.tree.structure(prefix)) or _is_masked(tree):
+        return jax.tree.map(lambda _: prefix, tree)
+    return jax.tree.map(_spread, prefix, tree, is_leaf=lambda node: node is not prefix)
+
+
 def _map(function: Callable[..., Any], tree: PyTree, *prefixes: PyTree) -> PyTree:
-    return jax.tree.map(function, tree, *(jax.tree.broadcast(prefix, tree) for prefix in prefixes))
+    return jax.tree.map(function, tree, *(_spread(prefix, tree) for prefix in prefixes))
+
+
+def _require_real(step_size: ArrayLike, weight: PyTree) -> None:
+    if any(map(jnp.iscomplexobj, jax.tree.leaves((step_size, weight)))):
+        raise TypeError("step_size and weight must be real, not complex")
 
 
 def quadratic(
@@ -35,6 +51,7 @@ def quadratic(
         >>> float(quadratic(4.0, 1.0, center=2.0))
         3.0
     """
+    _require_real(step_size, weight)
     return _map(lambda v, w, c: c + (v - c) / (1 + step_size * w), v, weight, center)
 
 
@@ -52,6 +69,7 @@ def l1(v: PyTree, step_size: ArrayLike, *, weight: PyTree = 1.0, center: PyTree 
         threshold = step_size * w
         return jnp.where(jnp.abs(v - c) < threshold, c, v - jnp.sign(v - c) * threshold)
 
+    _require_real(step_size, weight)
     return _map(shrink, v, weight, center)
 
 
@@ -86,8 +104,8 @@ def kronecker_quadratic(
         # Subtracting the shrinkage leaves v exactly as it is where there is no curvature.
         return v - kronecker.apply(share, pair[0], pair[1], v - c)
 
-    weight, center = jax.tree.broadcast(weight, v), jax.tree.broadcast(center, v)
-    return jax.tree.map(shrink, v, factors, weight, center)
+    _require_real(step_size, weight)
+    return jax.tree.map(shrink, v, factors, _spread(weight, v), _spread(center, v))
 
 
 def renyi_gaussian(
@@ -118,6 +136,7 @@ def renyi_gaussian(
         >>> print(f"{mean:.4f} {log_std:.4f}")
         0.6811 -0.3416
     """
+    divergence.require_real(v, step_size, prior, alpha, weight)
     convex = isinstance(alpha, int | float) and alpha >= 1
 
     def solve(m0: Array, l0: Array, mp: Array, lp: Array, w: Array) -> tuple[Array, Array]:
@@ -188,6 +207,7 @@ def inexact(
     def descend(carry: tuple[PyTree, optax.OptState], batch: PyTree) -> tuple[Any, Any]:
         x, state = carry
         value, grad = jax.value_and_grad(loss)(x, batch)
+        grad = jax.tree.map(jnp.conj, grad)  # JAX gives the conjugate of the steepest ascent.
         if not (isinstance(step_size, float) and step_size == jnp.inf):
             grad = jax.tree.map(
                 lambda g, d: g + (d / step_size).astype(g.dtype), grad, optax.tree.sub(x, v)

@@ -10,16 +10,16 @@ import jax
 import numpy as np
 
 from drsjax import memory, metrics, workdir
-from drsjax.data import Stream, scenarios
 from drsjax.methods import learner
 from drsjax.methods.base import PyTree
+from drsjax.problems import Problem
 from drsjax.training import Progress
 
 Results = dict[str, Any]
 
 _BY_SEED = (
     *("seeds", "acc", "bwt", "forgetting", "accuracy", "gradient_evaluations"),
-    *("task_classes", "task_names", "task_sizes"),
+    *("task_classes", "task_names", "task_sizes", "task_chance"),
 )
 
 
@@ -49,13 +49,13 @@ def device_name() -> str:
 def collect(
     method: str,
     run: Mapping[str, Any],
-    streams: Sequence[Stream],
-    class_names: Sequence[str],
+    problem: Problem,
     budgets: list[int],
     state: PyTree,
     progress: Progress,
 ) -> Results:
     """One method's results. They hold no time, so the same run always gives the same file."""
+    streams, chance = problem.streams, problem.chance()
     seeds = [s.seed for s in streams]
     stages = zip(seeds, progress.failed_stage.tolist(), strict=True)
     versions = {name: metadata.version(name) for name in ("drsjax", "jax", "flax", "optax")}
@@ -63,17 +63,18 @@ def collect(
         "method": method,
         "seeds": seeds,
         "scenario": f"{streams[0].scenario}-incremental",
-        "chance": scenarios.chance(streams[0]),
+        "chance": float(np.nanmean(chance)),
         "failed": [{"seed": seed, "task": stage + 1} for seed, stage in stages if stage >= 0],
         **_scores(progress.test),
         "validation": _scores(progress.validation),
         "gradient_evaluations": budgets,
         "bytes_kept": memory.num_bytes(learner.kept(state)) // len(seeds),
         **run,
-        "class_names": list(class_names),
+        "class_names": list(problem.dataset.class_names),
         "task_classes": [[classes.tolist() for classes in s.classes] for s in streams],
         "task_names": [s.names for s in streams],
         "task_sizes": [s.sizes().tolist() for s in streams],
+        "task_chance": _with_nulls(chance),
         "environment": {"device": device_name(), **versions},
     }
 
@@ -89,6 +90,8 @@ def pooled(parts: Sequence[tuple[Results, int]]) -> Results:
     runs = [run for run, _ in parts]
     found = {key: value for run in runs for key, value in run.items() if key not in _BY_SEED}
     found |= by_seed(runs)
+    if "task_chance" in found:
+        found["chance"] = float(np.nanmean(array(found["task_chance"])))
     found["validation"] = by_seed([run["validation"] for run in runs])
     found["failed"] = [f for run, i in parts for f in run["failed"] if f["seed"] == run["seeds"][i]]
     found["environment"] = {
@@ -102,6 +105,29 @@ def pooled(parts: Sequence[tuple[Results, int]]) -> Results:
 def sound(run: Results) -> np.ndarray:
     """Marks the seeds that did not diverge."""
     return ~np.isin(run["seeds"], [failure["seed"] for failure in run["failed"]])
+
+
+def at_chance(run: Results) -> list[str]:
+    """Says where the final test accuracy is no better than an answer that ignores the input."""
+    final = array(run["accuracy"])[:, -1]
+    chance = np.broadcast_to(array(run.get("task_chance", run["chance"])), final.shape)
+    tested = ~np.isnan(final[sound(run)]).all(axis=0)
+    if not tested.any():
+        return []
+    final, chance = final[sound(run)][:, tested], chance[sound(run)][:, tested]
+    margins = final - chance - 1e-9
+    if (low := margins.mean(axis=1) <= 0).any():
+        seeds = ", ".join(map(str, np.array(run["seeds"])[sound(run)][low]))
+        return [
+            f"scores {final[low].mean():.1%} on seed {seeds}, no better than chance: always naming "
+            f"the commonest class scores {chance[low].mean():.1%}."
+        ]
+    low = margins.mean(axis=0) <= 0
+    if run.get("scenario") != "task-incremental" or "task_chance" not in run or not low.any():
+        return []
+    names = np.array(run["task_names"][0])[tested][low]
+    listed = ", ".join(names[:5]) + f" and {len(names) - 5} more" * (len(names) > 5)
+    return [f"is no better than chance, or always naming the commonest class, on task {listed}."]
 
 
 def read_all(root: Path) -> dict[str, Results]:

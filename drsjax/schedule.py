@@ -24,7 +24,7 @@ def _table(own: Stream, method: Method) -> TaskTable:
     elif method.mask_old_classes and own.scenario == "class":
         class_mask = scenarios.used(own)
     tables = padded(own.classes), padded(own.outputs), class_mask, test_mask
-    return TaskTable(*tables, own.pixels, own.scaling)
+    return TaskTable(*tables, own.pixels, own.scaling, scenarios.shared_outputs(own))
 
 
 class Schedule:
@@ -64,7 +64,11 @@ class Schedule:
         self._task_ends = [np.cumsum(s.sizes()[:, 0]) for s in streams] if method.joint else None
         self.task_known = streams[0].scenario == "task"
         sizes = np.array([[len(stage) for stage in own] for own in stages]).T
-        self._steps = stream.num_steps(sizes, train.epochs, train.batch_size)
+        self._steps = stream.num_steps(sizes, train.epochs, train.batch_size, train.min_steps)
+        if method.joint and train.min_steps:  # It gets what its tasks would, one after another.
+            by_task = np.array([s.sizes()[:, 0] for s in streams]).T
+            budget = train.epochs, train.batch_size, train.min_steps
+            self._steps = stream.num_steps(by_task, *budget).sum(axis=0, keepdims=True)
         self._blocks = -(-self._steps // self.block_size)
         self.ragged = bool(np.ptp(self._blocks, axis=1).any())
 

@@ -156,6 +156,11 @@ class DataSettings(Section):
         "On given tasks a shared head has a multiple of this many outputs, as room for more.",
         POSITIVE,
     )
+    revision: int = setting(
+        2,
+        "The rules for splits, scaling and `auto` budgets. A workdir begun before 0.10.0 keeps 1.",
+        one_of(1, 2),
+    )
 
     @property
     def head_multiple(self) -> int:
@@ -189,7 +194,7 @@ class TrainSettings(Section):
         10,
         "Passes over each task, for every method.",
         POSITIVE,
-        auto="enough for 500 steps in the mean task, or in the first given one, from 5 to 100",
+        auto="5, with a `min_steps` of 500 unless you set that",
     )
     batch_size: int = setting(64, "Examples per gradient evaluation.", POSITIVE)
     learning_rate: float = setting(
@@ -197,6 +202,9 @@ class TrainSettings(Section):
     )
     crop: int = setting(0, "Shift training images by up to this many pixels.", NON_NEGATIVE)
     flip: bool = setting(False, "Mirror half of the training images.")
+    min_steps: int = setting(
+        0, "A task gets more epochs if it needs them to reach this many steps.", NON_NEGATIVE
+    )
 
 
 @dataclass(frozen=True)
@@ -218,3 +226,7 @@ class RunSettings(Section):
         NON_NEGATIVE,
     )
     tensorboard: bool = setting(False, "Write TensorBoard logs. It needs the tensorboard extra.")
+    cache_data: bool = setting(
+        False,
+        "Keep the decoded images of your own files for next time, until `drsjax clear-cache`.",
+    )

@@ -82,7 +82,8 @@ def find(paths: Sequence[Path]) -> list[Variant]:
     groups: dict[str, dict[int, list[tuple[Results, Source]]]] = {}
     for path in filter(Path.exists, _files(paths)):
         run = workdir.read_run(path, *_NEEDED)
-        key = json.dumps([run["method"], run["data"]["sha256"], settings_of(run)], sort_keys=True)
+        history = run["data"]["sha256"], run["data"].get("earlier_settings")
+        key = json.dumps([run["method"], history, settings_of(run)], sort_keys=True)
         for place, seed in enumerate(run["seeds"]):
             source = Source(path, place, len(run["seeds"]))
             groups.setdefault(key, {}).setdefault(seed, []).append((run, source))

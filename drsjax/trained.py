@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from drsjax import checkpoints, models, problems, training, workdir
+from drsjax import checkpoints, models, probe, problems, training, workdir
 from drsjax.data import Stream
 from drsjax.data.inputs import Inputs
 from drsjax.errors import UserError, naming
@@ -65,7 +65,9 @@ def _stream(model: dict[str, Any], place: int, seed: int, data: DataSettings) ->
         [np.array(own) for own in model[key][place]] for key in ("task_classes", "task_outputs")
     )
     none, scaling = [np.zeros(0, int)] * len(classes), model["scaling"][place]
-    names, scaling = model["task_names"][place], scaling and np.array(scaling, np.float32)
+    names = model["task_names"][place]
+    if scaling:  # Before 0.10.0 it had no row of blanks, and the means serve as those.
+        scaling = np.array([*scaling, scaling[0]][:3])
     tasks = classes, none, none, none, names
     return Stream(seed, *tasks, data.scenario, outputs, None, scaling, data.head_multiple)
 
@@ -103,5 +105,10 @@ def load(variant: Variant, places: list[int]) -> Trained:
     seconds = sum(part.seconds for part in parts)
     progress = Progress(context.num_tasks, 0, test, validation, failed_stage, seconds)
     state = jax.tree.map(lambda *leaves: np.stack(leaves), *states)
+    if all(source.path.with_name(probe.NAME).exists() for source in sources):
+        by_seed = probe.logits(method, state, inputs.shape, streams[0])
+        for source, logits, stage in zip(sources, by_seed, failed_stage, strict=True):
+            if stage < 0:
+                probe.check(source.path.parent, source.place, logits)
     class_names = tuple(files[0]["class_names"])
     return Trained(experiment, method, inputs, class_names, streams, state, progress)

@@ -1,16 +1,16 @@
 """A workdir holds one experiment: a folder for each method, all on the same config and data."""
 
 import contextlib
+import dataclasses
 import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from drsjax import migrations
+from drsjax import locks, migrations
 from drsjax.errors import UserError
+from drsjax.settings import DataSettings
 
 FORMAT = 1  # of the JSON files
 
@@ -18,10 +18,14 @@ FORMAT = 1  # of the JSON files
 def write_bytes(path: Path, content: bytes) -> None:
     """Writes a file whole or not at all."""
     partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:  # A full disk's error names no file.
+        partial.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from error
     partial.replace(path)
 
 
@@ -97,18 +101,19 @@ def check(root: Path, runs: Mapping[str, Mapping[str, Any]]) -> None:
         read_json(root / "summary.json", "methods")
 
 
-def lock(path: Path, subject: Path) -> filelock.AcquireReturnProxy:
-    """Holds the file `path` on behalf of `subject`, or refuses."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        return filelock.FileLock(path).acquire(blocking=False)
-    except filelock.Timeout as error:
-        raise UserError(f"{subject} is in use by another drsjax process") from error
+def continuing(data: DataSettings, root: Path) -> DataSettings:
+    """`data`, under the rules that the runs or cells in `root` began with."""
+    patterns = "*/run.json", "*/*/seed_*/run.json", "trials/*/*/seed_*/run.json"
+    first = next((path for pattern in patterns for path in root.glob(pattern)), None)
+    if first is None:
+        return data
+    revision = min(data.revision, read_run(first)["config"]["data"]["revision"])
+    return dataclasses.replace(data, revision=revision)
 
 
 @contextlib.contextmanager
 def claim(root: Path, runs: Mapping[str, Mapping[str, Any]]) -> Iterator[None]:
     """Locks `root` for `runs` (each method's `config` and `data`), unless it holds others."""
-    with lock(root / ".lock", root):
+    with locks.hold(root / ".lock", root):
         check(root, runs)
         yield

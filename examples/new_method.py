@@ -8,6 +8,7 @@ The method is DRS with an l1 pull towards the last task's weights, so that few o
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import flax.linen as nn
 from drsjax.configs import quickstart
@@ -41,15 +42,17 @@ def build(context: base.Context, settings: Settings) -> base.Method:
         state = plain.init(key)
         return state._replace(memory=learner.shared(state.params), u=state.params)
 
-    def step(state: State, task: base.Task, block: Batch) -> tuple[State, base.Info]:
-        def prox_g(v: Params, step_size: ArrayLike) -> Params:
-            weight = settings.stability * (task.id > 0)
-            return v | prox.l1(learner.shared(v), step_size, weight=weight, center=state.memory)
+    def prox_g(anchor: Params, task: base.Task, v: Params, step_size: ArrayLike) -> Params:
+        weight = settings.stability * (task.id > 0)
+        return v | prox.l1(learner.shared(v), step_size, weight=weight, center=anchor)
 
-        f = base.task_loss(context.model)
-        return learner.iterate(f, optimizer, state, block, prox_g, settings.step_size)
+    def step(state: State, task: base.Task, block: Batch) -> tuple[State, base.Info]:
+        f, g = base.task_loss(context.model), partial(prox_g, state.memory, task)
+        return learner.iterate(f, optimizer, state, block, g, settings.step_size)
 
     def end_task(state: State, task: base.Task, _: base.SumOverTask) -> State:
+        # A task ends at y, the iterate that obeys g.
+        state = learner.at_y(state, partial(prox_g, state.memory, task), settings.step_size)
         return learner.keep_head(state, task)._replace(memory=learner.shared(state.params))
 
     return plain._replace(init=init, step=step, end_task=end_task)

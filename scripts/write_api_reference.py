@@ -32,7 +32,7 @@ PUBLIC = {
     "methods/__init__": "register",
     "methods/base": "Method Context MethodSettings Task Info adam unless_padding task_loss "
     "summarise",
-    "methods/learner": "State shared network init begin_task descend iterate keep_head "
+    "methods/learner": "State shared network init begin_task descend iterate at_y keep_head "
     "predict plain",
     "methods/parts/updates": "chosen",
     "methods/finetune": "build",

@@ -21,6 +21,7 @@ from drsjax.methods import METHODS
 from drsjax.models import ENCODERS
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# For comparisons with references. test_precision.py tries the proxes under a GPU's own rounding.
 jax.config.update("jax_default_matmul_precision", "highest")
 gc.set_threshold(200_000, 50, 100)  # Tracing makes millions of objects that live on.
 
@@ -41,6 +42,7 @@ def _compile_each_program_once(tmp_path_factory):
 def _offline(monkeypatch, tmp_path):
     """Keeps caches out of the home folder, and fails any look-up of a host but loopback."""
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     look_up = socket.getaddrinfo
 

@@ -13,7 +13,7 @@ import toy
 from PIL import Image
 
 from drsjax import data
-from drsjax.data import catalog, files
+from drsjax.data import catalog, files, holdout
 from drsjax.settings import DataSettings
 
 CIFAR = toy.arrays((3,) * 4, side=32)
@@ -78,15 +78,15 @@ def tiny_imagenet(root, val_by_class=False):
     return write(root / "tiny-imagenet-200", contents)
 
 
-def load(name, path="", **settings):
-    return data.load(DataSettings(name=name, path=str(path), **settings))
+def load(name, path="", cached=False, **settings):
+    return data.load(DataSettings(name=name, path=str(path), **settings), cached=cached)
 
 
 def parse(name, path, side=0):
     """What a dataset's reader gives, without the cache."""
     source = catalog.SOURCES[name]
     with files.listing(files.on_disk(path, source.reader.wanted), source.reader.wanted) as found:
-        return source.reader.parse(found, side or source.side)
+        return holdout.completed(source.reader.parse(found, side or source.side))
 
 
 def encoded(image, form="PNG", **options):

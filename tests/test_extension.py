@@ -38,8 +38,7 @@ def test_from_folders_with_the_old_files_gone(tmp_path, interrupt_save, capsys):
     whole = api.run("custom", settings, workdir=tmp_path / "whole")["drs_kfac"]
     shutil.move(tmp_path / "data" / "c", tmp_path / "c")
     api.run("custom", settings, workdir=tmp_path / "old")
-    for gone in ("data", "tfds"):
-        shutil.rmtree(tmp_path / gone)
+    shutil.rmtree(tmp_path / "data")
     before = toy.snapshot(tmp_path / "old")
 
     command = ["extend", str(tmp_path / "old"), str(tmp_path / "c"), f"--workdir={tmp_path}/new"]
@@ -108,7 +107,7 @@ def test_after_dealt_classes_and_what_is_refused(tmp_path, capsys):
     for options, cause in (
         ({"method": "joint"}, "needs all tasks' data"),
         ({"name": "z"}, "names its own tasks"),
-        ({"settings": {"train.epochs": 1}}, "stays as the finished run has it"),
+        ({"settings": {"model.latent_size": 1}}, "stays as the finished run has it"),
         ({"workdir": old / "inner"}, "must lie outside"),
     ):
         with pytest.raises(UserError, match=cause):
@@ -126,7 +125,7 @@ def test_after_dealt_classes_and_what_is_refused(tmp_path, capsys):
 
 def test_a_workdir_keeps_the_auto_epochs_of_0_3_0(tmp_path):
     data, settings = arrays((150, 150, 400, 400), (2, 2), [0, 1]), SETTINGS | {"seeds": 0}
-    settings |= {"train.batch_size": 4}
+    settings |= {"train.batch_size": 4, "data.revision": 1}
     for epochs in (6, "auto"):  # 500 steps in the mean task, of 396 examples; the first needs 10
         found = api.run(
             "custom:finetune", settings | {"train.epochs": epochs}, arrays=data, workdir=tmp_path

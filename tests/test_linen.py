@@ -98,3 +98,40 @@ def test_each_task_may_bring_its_own_head(rng):
     found = linen.prox(memory, 1e9)(moved, 1.0)
     chex.assert_trees_all_equal(found.pop("c"), moved["c"])
     chex.assert_trees_all_close(apply(found, x, "a"), apply(params, x, "a"), atol=1e-2)
+
+
+@pytest.mark.parametrize("squeeze", [False, True])
+def test_one_logit_has_the_fisher_of_logistic_regression(squeeze, rng):
+    model, x = nn.Dense(1), np.tile(4 * rng.normal(size=(7, 2)).astype("f4"), (1000, 1))
+    params = model.init(KEY, x)["params"]
+
+    def apply(params, x):
+        logits = model.apply({"params": params}, x)
+        return logits.squeeze() if squeeze else logits
+
+    (g,) = linen.fisher(apply, params, x, KEY, batch_size=4000).layers[""][1]
+    p = jax.nn.sigmoid(x @ params["kernel"] / 8)
+    np.testing.assert_allclose(64 * g, np.mean(p * (1 - p)), atol=0.01)
+
+
+def test_a_memory_that_would_protect_nothing_is_refused(rng):
+    model, x = nn.Dense(2), rng.normal(size=(8, 3)).astype("f4")
+    params = model.init(KEY, x)
+    with pytest.raises(ValueError, match="protect nothing"):
+        linen.remember(None, lambda p, x: 0 * model.apply(p, x), params, x, KEY)
+    with pytest.raises(TypeError, match="complex"):
+        linen.remember(None, model.apply, params, 1j * x, KEY)
+
+
+def test_the_prox_of_some_layers_is_their_part_of_the_whole(rng):
+    model, x = nn.Sequential([nn.Dense(4), nn.LayerNorm(), nn.Dense(3)]), rng.normal(size=(8, 3))
+    params = model.init(KEY, x)
+    shrink = linen.prox(linen.remember(None, model.apply, params, x, KEY))
+    moved = jax.tree.map(lambda leaf: leaf + 1, params)
+    first = moved["params"]["layers_0"]
+    part = shrink({"params": {"layers_0": first}}, 1.0)["params"]["layers_0"]
+    chex.assert_trees_all_close(part, shrink(moved, 1.0)["params"]["layers_0"])
+    with pytest.raises(ValueError, match="both its kernel and its bias"):
+        shrink({"params": {"layers_0": {"kernel": first["kernel"]}}}, 1.0)
+    with pytest.raises(ValueError, match="none of these parameters"):
+        shrink(moved["params"], 1.0)

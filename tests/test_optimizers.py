@@ -99,5 +99,28 @@ def test_misuse_is_named():
     optimizer = DRS(optax.sgd(0.1))
     with pytest.raises(ValueError, match="needs params"):
         optimizer.update(1.0, optimizer.init(1.0))
-    with pytest.raises(ValueError, match="not the state"):
+    with pytest.raises(ValueError, match="this has 0"):
         optimizers.solution(optax.adam(0.1).init(1.0), 1.0, L1)
+
+
+@pytest.mark.parametrize(
+    "labels", [{"a": "drs", "b": "sgd"}, {"a": {"w": "drs"}, "b": {"w": "sgd"}}]
+)
+def test_the_solution_within_a_partition(labels):
+    target = {"a": {"w": jnp.array([3.0, 0.5])}, "b": {"w": jnp.array([0.5])}}
+    params = optax.tree.zeros_like(target)
+    shrink = partial(prox.l1, center=params)
+    drs = optimizers.douglas_rachford(optax.sgd(0.3), shrink, inner_steps=2)
+    optimizer = optax.partition({"drs": drs, "sgd": optax.sgd(0.3)}, labels)
+    state, update = optimizer.init(params), jax.jit(optimizer.update)
+    for _ in range(100):
+        updates, state = update(optax.tree.sub(params, target), state, params)
+        params = optax.apply_updates(params, updates)
+    expected = target | {"a": {"w": jnp.array([2.0, 0.0])}}
+    for holder in (state, state.inner_states["drs"]):
+        chex.assert_trees_all_close(
+            optimizers.solution(holder, params, shrink), expected, atol=1e-4
+        )
+    both = optax.partition({"drs": drs, "sgd": drs}, labels).init(params)
+    with pytest.raises(ValueError, match="this has 2"):
+        optimizers.solution(both, params, shrink)

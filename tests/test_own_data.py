@@ -57,23 +57,21 @@ def test_custom_learns_feature_vectors_of_any_scale(tmp_path, rng):
 
 
 @pytest.mark.parametrize(
-    ("shape", "classes", "encoder", "num_tasks", "epochs"),
+    ("shape", "classes", "encoder", "num_tasks"),
     [
-        ((2500, 9), 50, "mlp", 10, 100),
-        ((10**5, 8, 8), 5, "mlp", 2, 5),
-        ((1000, 28, 28), 3, "small_cnn", 1, 45),
-        ((8, 128, 128), 4, "resnet18", 2, 100),
+        ((2500, 9), 50, "mlp", 10),
+        ((10**4, 8, 8), 5, "mlp", 2),
+        ((1000, 28, 28), 3, "small_cnn", 1),
+        ((8, 128, 128), 4, "resnet18", 2),
     ],
 )
-def test_what_auto_decides(shape, classes, encoder, num_tasks, epochs):
-    dataset = data.from_arrays(x=np.full(shape, 9, np.uint8), y=np.arange(shape[0]) % classes)
+def test_what_auto_decides(shape, classes, encoder, num_tasks, rng):
+    x = rng.integers(0, 256, shape, np.uint8)
+    dataset = data.from_arrays(x=x, y=np.arange(shape[0]) % classes)
     auto = DataSettings(tasks=AUTO, num_tasks=AUTO), ModelSettings(AUTO), TrainSettings(AUTO)
     found = problems.build(dataset, *auto, [0])
-    assert (found.model.encoder, found.data.num_tasks, found.train.epochs) == (
-        encoder,
-        num_tasks,
-        epochs,
-    )
+    assert (found.model.encoder, found.data.num_tasks) == (encoder, num_tasks)
+    assert (found.train.epochs, found.train.min_steps) == (5, 500)
 
 
 def test_inspect_lists_the_tasks_draws_them_and_trains_nothing(tmp_path, capsys):

@@ -118,7 +118,7 @@ def test_bad_input(finished, noisy, tmp_path, capsys):
         (x, None, "name the task"),
         (x[0], 1, "like one image"),
         (x * np.nan, 1, "NaN"),
-        (x * 1e6, 1, "the model's pixels ran from 0 to 1"),
+        (x * 1e6, 1, "the training pixels ran from 0 to 1"),
         (x.reshape(len(x), -1), 1, "holds feature vectors"),
     ):
         with pytest.raises(UserError, match=cause):

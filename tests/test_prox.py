@@ -9,7 +9,7 @@ import pytest
 from jax.test_util import check_grads
 from scipy import optimize
 
-from drsjax import kronecker, prox
+from drsjax import divergence, kronecker, prox
 
 # alpha, m0, l0, mp, lp, c, then the minimiser m, l.
 VECTORS = np.array(
@@ -221,3 +221,43 @@ def test_inexact_continues_where_it_stopped(rng):
     np.testing.assert_allclose(second.x, whole.x, rtol=1e-6)
     assert whole.losses[0] == pytest.approx((batches[0] ** 2).sum(), 1e-5)
     assert whole.gradient_norms[0] == pytest.approx(2 * np.linalg.norm(batches[0]), 1e-5)
+
+
+def complex_normal(rng, *shape):
+    return rng.normal(size=shape) + 1j * rng.normal(size=shape)
+
+
+@pytest.mark.usefixtures("float64")
+@pytest.mark.parametrize("rank", [None, 2])
+def test_the_kronecker_prox_of_hermitian_factors_solves_its_system(rank, rng):
+    roots, v = (complex_normal(rng, 80, 2), complex_normal(rng, 3, 2)), complex_normal(rng, 80, 3)
+    a, g = (root @ root.conj().T + np.eye(len(root)) for root in roots)
+    factors = kronecker.sketch(jnp.asarray(a), rank), kronecker.factorize(g, rank)
+    np.testing.assert_allclose(kronecker.dense(factors[0]), a, atol=1e-3)
+    x = prox.kronecker_quadratic(v, 0.5, factors=factors)
+    np.testing.assert_allclose(x + 0.5 * a @ x @ g, v, atol=1e-3)
+
+
+def test_the_inexact_prox_of_a_complex_least_squares(rng):
+    a, b, v = complex_normal(rng, 4, 3) / 3, complex_normal(rng, 4), complex_normal(rng, 3)
+
+    def loss(x):
+        return jnp.sum(jnp.abs(a @ x - b) ** 2) / 2
+
+    x = prox.inexact(v, 1.0, loss_fn=loss, optimizer=optax.sgd(0.2), num_steps=100).x
+    expected = np.linalg.solve(np.eye(3) + a.conj().T @ a, v + a.conj().T @ b)
+    np.testing.assert_allclose(x, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda z: prox.renyi_gaussian((z, 0.0), 1.0, prior=(0.0, 0.0), alpha=2.0),
+        lambda z: prox.quadratic(1.0, 1.0, weight=z),
+        lambda z: prox.l1(1.0, z),
+        lambda z: divergence.weighted_renyi((z[None], jnp.zeros(1)), (jnp.zeros(1),) * 2, 2.0),
+    ],
+)
+def test_what_has_no_complex_meaning_is_refused(call):
+    with pytest.raises(TypeError, match="complex"):
+        call(jnp.array(1 + 1j))

@@ -186,4 +186,4 @@ def test_a_shared_head_on_permuted_tasks_resumes_in_a_vmap(toy_npz, tmp_path, in
     assert [cli.main(cut), cli.main(cut)] == [130, 0]
     assert_same_run(tmp_path / "cut" / "drs_kfac", tmp_path / "whole" / "drs_kfac")
     found = json.loads((tmp_path / "cut/drs_kfac/results.json").read_text())
-    assert (found["scenario"], found["chance"]) == ("class-incremental", 1 / 18)
+    assert (found["scenario"], found["chance"]) == ("class-incremental", pytest.approx(1 / 18))

@@ -143,11 +143,19 @@ def digest(paths: Mapping[PurePosixPath, Path]) -> str:
 _Entry = tuple[PurePosixPath, int, Callable[[], IO[bytes]] | None]  # None marks a folder.
 
 
+def _zip_name(info: zipfile.ZipInfo) -> str:
+    """A name that is not marked as UTF-8 is in code page 437, unless macOS or Linux wrote it."""
+    if not info.flag_bits & 0x800:
+        with contextlib.suppress(UnicodeError):
+            return info.filename.encode("cp437").decode()
+    return info.filename
+
+
 def _zip_entries(archive: zipfile.ZipFile) -> Iterator[_Entry]:
     for info in archive.infolist():
         is_folder = info.filename.endswith(("/", "\\"))
         opener = None if is_folder else functools.partial(archive.open, info)
-        yield _name(info.filename), info.file_size, opener
+        yield _name(_zip_name(info)), info.file_size, opener
 
 
 def _tar_entries(path: Path, wanted: Wanted) -> Iterator[_Entry]:
@@ -172,7 +180,7 @@ def _entries(path: Path, wanted: Wanted, stack: contextlib.ExitStack) -> Iterato
     if tarfile.is_tarfile(path):
         return _tar_entries(path, wanted)
     if zipfile.is_zipfile(path):
-        return _zip_entries(stack.enter_context(zipfile.ZipFile(path, metadata_encoding="utf-8")))
+        return _zip_entries(stack.enter_context(zipfile.ZipFile(path)))
     raise UserError("is not a folder, an .npz or a whole zip or tar archive")
 
 

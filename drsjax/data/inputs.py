@@ -1,14 +1,15 @@
 """Brings later examples into the form that a model was trained on."""
 
+import io
 from collections.abc import Mapping
-from pathlib import Path
+from functools import partial
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
 
-from drsjax.data import files, images, npz, pixels
-from drsjax.data.dataset import Dataset
+from drsjax.data import decoders, files, holdout, images, npz, pixels
+from drsjax.data.dataset import Dataset, in_float32
 from drsjax.data.readers import casia, folder
 from drsjax.errors import UserError, naming
 
@@ -46,13 +47,7 @@ def _numbers(like: Inputs, x: np.ndarray, name: str, from_files: bool) -> np.nda
         kind = "image files" if like.from_files else "arrays"
         raise UserError(f"the model was trained on {kind} that are not 8-bit pixels; give {kind}")
     pixels.bounds_of(x, name)
-    return x.astype(np.float32)
-
-
-def _grey(image: np.ndarray) -> np.ndarray:
-    if image.dtype != np.uint8:
-        return image.mean(axis=-1, keepdims=True)
-    return np.asarray(Image.fromarray(image).convert("L"))[..., None]
+    return pixels.as_floats(x)
 
 
 def _channels(x: np.ndarray, wanted: int, name: str) -> np.ndarray:
@@ -62,7 +57,7 @@ def _channels(x: np.ndarray, wanted: int, name: str) -> np.ndarray:
     if (x.shape[-1], wanted) == (1, 3):
         return x.repeat(3, axis=-1)
     if (x.shape[-1], wanted) == (3, 1):
-        return x[..., :1] if (x == x[..., :1]).all() else np.stack([_grey(image) for image in x])
+        return pixels.with_channels(x, 1)
     if x.shape[-1] != wanted:
         raise UserError(f"{name} has {given} channels, but the model takes {wanted}")
     return x
@@ -97,20 +92,23 @@ def from_file(like: Inputs, path: Path) -> np.ndarray:
     """One image, as a batch."""
     if not path.is_file():
         raise UserError(f"{path} is not a file")
-    image = images.decode(path.read_bytes(), path)
+    file = files.File(PurePosixPath(path), path.stat().st_size, partial(io.FileIO, path))
+    image = decoders.decode(file.read(), path)
+    if image.dtype == np.float64:
+        image = image.astype(np.float32)
     if like.side and not like.padded:  # before any rounding, as in training
         image = images.fitted(image, like.side)
     return conform(like, image[None], str(path), True)
 
 
-def load(like: Inputs, source: Path | Mapping[str, Any], layout: str) -> Dataset:
+def load(like: Inputs, source: Path | Mapping[str, Any], layout: str, revision: int = 2) -> Dataset:
     """A labelled dataset in the form `like`, from arrays, an .npz, or a folder or archive."""
     from_files = isinstance(source, Path) and source.suffix.lower() != ".npz"
     notes = []
 
     def convert(splits: Mapping[str, np.ndarray]) -> tuple[list[np.ndarray], Any]:
         found = [conform(like, x, name, from_files) for name, x in splits.items()]
-        if like.shape[2] == 1 and pixels.without_idle_channels(*splits.values())[0].shape[3] > 1:
+        if like.shape[2] == 1 and max(map(pixels.num_live_channels, splits.values())) > 1:
             notes.append("The model takes grey images, so these lose their colour.")
         return found, like.encoding
 
@@ -119,8 +117,11 @@ def load(like: Inputs, source: Path | Mapping[str, Any], layout: str) -> Dataset
     with naming(source if isinstance(source, Path) else "arrays"):
         if isinstance(source, Path) and from_files:
             with files.listing(files.on_disk(source, folder.wanted), folder.wanted) as listing:
-                dataset = folder.parse(listing, like.side, convert)
+                dataset = folder.parse(listing, like.side, convert, lone_class=True)
         else:
             arrays = npz.load(source) if isinstance(source, Path) else source
             dataset = npz.from_arrays(layout, convert, **arrays)
+            dataset = dataset._replace(label_ids=npz.label_ids(arrays))
+        # The run's scaling, not the new data, says which digits matter, so all of them stay.
+        dataset = holdout.completed(dataset if revision > 1 else in_float32(dataset), revision)
     return dataset._replace(notes=(*dataset.notes, *notes), from_files=like.from_files)

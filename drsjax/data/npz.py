@@ -3,7 +3,7 @@
 import contextlib
 import math
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
@@ -67,6 +67,13 @@ def from_arrays(
         notes=[f"These arrays are not used: {', '.join(unused)}."] if unused else [],
         convert=convert,
     )
+
+
+def label_ids(arrays: Mapping[str, Any]) -> tuple[int, ...]:
+    """The sorted training labels of arrays that `from_arrays` takes. Text labels give none."""
+    names = {_meaning(name): name for name in arrays}
+    labels = as_array(arrays[names.get(("y", "train")) or names["y", ""]], "y")
+    return () if labels.dtype.kind in "US" else tuple(map(int, np.unique(labels)))
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 import numpy as np
+from PIL import Image
 
 from drsjax.errors import UserError
 
@@ -13,6 +14,7 @@ _RANGES = ((0, 1), (0, 255), (-1, 1), (-128, 127), (0, 65535), (0, 65280), (-327
 _MAX_ROUNDING = 0.02  # of the pixels' standard deviation
 _MAX_SCALE_RATIO = 32  # between two splits' largest values
 _PIECE_SIZE = 2**22
+_NUM_SAMPLED, _MAX_MERGED = 1024, 0.02  # of a channel's values, to see what float32 would lose
 
 
 def _pieces(x: np.ndarray) -> Iterator[slice]:
@@ -81,13 +83,27 @@ def _rounded(x: np.ndarray, ends: Encoding) -> np.ndarray:
     return result
 
 
-def on_one_scale(splits: Mapping[str, np.ndarray]) -> tuple[list[np.ndarray], Encoding | None]:
-    """The named arrays, contiguous: as uint8 if they are images that survive it, else float32.
+def as_floats(x: np.ndarray) -> np.ndarray:
+    """`x`, contiguous, in the smaller of float32 and float64 that holds any value of its type."""
+    return np.ascontiguousarray(x, np.float32 if np.can_cast(x.dtype, np.float32) else np.float64)
 
-    The second result is the encoding that the pixels had.
+
+def needs_float64(x: np.ndarray) -> bool:
+    """Whether float32 would merge some channel's different values, as after a large offset."""
+    values = x.reshape(-1, x.shape[-1])
+    sample = np.sort(values[:: max(len(values) // _NUM_SAMPLED, 1)], axis=0)
+    exact, rounded = ((a[1:] != a[:-1]).sum(axis=0) for a in (sample, sample.astype(np.float32)))
+    return bool((rounded < (1 - _MAX_MERGED) * exact).any())
+
+
+def on_one_scale(splits: Mapping[str, np.ndarray]) -> tuple[list[np.ndarray], Encoding | None]:
+    """The named arrays, contiguous: as uint8 if they are images that survive it, else as floats.
+
+    The first, which is the training split, decides. The second result is its pixels' encoding.
     """
     bounds = {name: bounds_of(x, name) for name, x in splits.items()}
-    first, ends = next(iter(splits.values())), None
+    (first_name, first), *others = splits.items()
+    ends = None
     if first.shape[1:3] != (1, 1):
         sizes = {name: max(-low, high) for name, (low, high) in bounds.items()}
         small, large = min(sizes, key=sizes.__getitem__), max(sizes, key=sizes.__getitem__)
@@ -96,11 +112,11 @@ def on_one_scale(splits: Mapping[str, np.ndarray]) -> tuple[list[np.ndarray], En
                 f"{small} and {large} are on different scales: their pixels reach "
                 f"{sizes[small]:g} and {sizes[large]:g}"
             )
-        lows, highs = zip(*bounds.values(), strict=True)
-        ends = _encoding(first, min(lows), max(highs))
+        ends = _encoding(first, *bounds[first_name])
     if ends:
-        return [_rounded(x, ends) for x in splits.values()], ends
-    return [np.ascontiguousarray(x, np.float32) for x in splits.values()], None
+        return [_rounded(first, ends), *(as_encoded(x, name, ends) for name, x in others)], ends
+    first = as_floats(first)
+    return [first, *(np.ascontiguousarray(x, first.dtype) for _, x in others)], None
 
 
 def as_encoded(x: np.ndarray, name: str, expected: Encoding) -> np.ndarray:
@@ -114,24 +130,35 @@ def as_encoded(x: np.ndarray, name: str, expected: Encoding) -> np.ndarray:
     if ends := expected if fits else _encoding(x, low, high):
         return _rounded(x, ends)
     raise UserError(
-        f"{name} has values from {low:g} to {high:g}, but the model's pixels ran from {black} to "
+        f"{name} has values from {low:g} to {high:g}, but the training pixels ran from {black} to "
         f"{white}"
     )
 
 
-def without_idle_channels(*splits: np.ndarray) -> list[np.ndarray]:
-    """Drops an alpha channel that never varies, and the colours of images that are all grey."""
+def num_live_channels(x: np.ndarray) -> int:
+    """Without an alpha channel that never varies, or the colours of images that are all grey."""
 
     def same(channel: int, other: int | None) -> bool:
-        parts = (x[piece] for x in splits for piece in _pieces(x))
-        fixed = splits[0][0, 0, 0, channel]
+        parts, fixed = (x[piece] for piece in _pieces(x)), x[0, 0, 0, channel]
         return all(
-            (x[..., channel] == (fixed if other is None else x[..., other])).all() for x in parts
+            (part[..., channel] == (fixed if other is None else part[..., other])).all()
+            for part in parts
         )
 
-    count = splits[0].shape[-1]
+    count = x.shape[-1]
     if count in (2, 4) and same(count - 1, None):
         count -= 1
-    if count == 3 and same(1, 0) and same(2, 0):
-        count = 1
-    return [np.ascontiguousarray(x[..., :count]) for x in splits]
+    return 1 if count == 3 and same(1, 0) and same(2, 0) else count
+
+
+def _grey(image: np.ndarray) -> np.ndarray:
+    if image.dtype != np.uint8:
+        return image.mean(axis=-1, keepdims=True)
+    return np.asarray(Image.fromarray(image).convert("L"))[..., None]
+
+
+def with_channels(x: np.ndarray, count: int) -> np.ndarray:
+    """The first `count` channels. Colour becomes grey for a count of 1."""
+    if count == 1 and x.shape[-1] >= 3 and num_live_channels(x[..., :3]) > 1:
+        return np.stack([_grey(image) for image in x[..., :3]])
+    return np.ascontiguousarray(x[..., :count])

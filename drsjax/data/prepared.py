@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core import read_only_builder
+from tensorflow_datasets.core.utils import gcs_utils
 from tensorflow_datasets.proto import tf_example_pb2
 
-from drsjax.data import images
+from drsjax.data import decoders, images
 from drsjax.data.dataset import Dataset
 from drsjax.data.splits import Split, assemble, divided
 from drsjax.errors import UserError
@@ -20,6 +21,7 @@ _SPLITS = {"train": "train", "validation": "val", "valid": "val", "val": "val", 
 
 def find(name: str, data_dir: Path) -> Any:
     """The builder of what is on disk. No dataset's code runs, and nothing is downloaded."""
+    gcs_utils._is_gcs_disabled = True
     try:
         return read_only_builder.builder_from_files(name, data_dir=str(data_dir.absolute()))
     except Exception as error:  # TFDS raises many kinds, some as it tries to import TensorFlow.
@@ -97,11 +99,12 @@ def parse(builder: Any, side: int) -> Dataset:
         raise UserError(f"has no train split, only {', '.join(info.splits)}")
     labels: list[tuple[str, int]] = []
 
-    def each() -> Iterator[np.ndarray]:
+    def each() -> Iterator[tuple[np.ndarray, bool]]:
         for ours, theirs in chosen.items():
             for number, (content, label) in enumerate(_labelled(builder, theirs, keys)):
                 labels.append((ours, label))
-                yield images.fitted(images.decode(content, f"{theirs} image {number}"), side)
+                image = decoders.decode(content, f"{theirs} image {number}")
+                yield images.fitted(image, side), ours == "train"
         if not labels:
             raise UserError("has no labelled examples")
 

@@ -46,7 +46,29 @@ def competing(stream: Stream) -> np.ndarray:
     return used(stream) if stream.scenario == "task" else np.logical_or.accumulate(used(stream))
 
 
-def chance(stream: Stream) -> float:
-    """The accuracy of uniform guessing after the last task, averaged over the tasks."""
-    counts = competing(stream).sum(axis=1)
-    return float(np.mean(1 / counts) if stream.scenario == "task" else 1 / counts[-1])
+def shared_outputs(stream: Stream) -> np.ndarray:
+    """By class, its output of a shared head, or -1. One more -1 stands for all higher classes."""
+    classes = np.concatenate(stream.classes)
+    by_class = np.full(classes.max() + 2, -1, np.int32)
+    if stream.scenario != "task":
+        by_class[classes] = np.concatenate(stream.outputs)
+    return by_class
+
+
+def chance_by_task(stream: Stream, labels: np.ndarray, examples: list[np.ndarray]) -> np.ndarray:
+    """Each task's accuracy under the best answer that ignores the input; NaN without `examples`.
+
+    That is the commonest class of each task or, without task ids, the one output that is best over
+    all tasks. No random guess does better, and on balanced classes it is 1 / their number.
+    """
+    by_class, size = shared_outputs(stream), head_size(stream)
+    shares = np.full((len(examples), size), np.nan)
+    for task, indices in enumerate(examples):
+        if len(indices):
+            output_of = by_class.copy()
+            output_of[stream.classes[task]] = stream.outputs[task]
+            right = output_of.take(labels[indices], mode="clip")
+            shares[task] = np.bincount(right[right >= 0], minlength=size) / len(indices)
+    if stream.scenario == "task":
+        return shares.max(axis=1)
+    return shares[:, np.nansum(shares, axis=0).argmax()]

@@ -1,18 +1,18 @@
 """Checks a source's splits against each other, and joins them into a `Dataset`."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from drsjax.data import pixels
-from drsjax.data.dataset import Dataset, Groups, check_size, members
+from drsjax.data.dataset import Dataset, Groups, check_size
 from drsjax.errors import UserError
 
 Convert = Callable[[Mapping[str, np.ndarray]], tuple[list[np.ndarray], pixels.Encoding | None]]
 
-_TEST_FRACTION = 0.2
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trn"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -103,21 +103,17 @@ def _checked(
     return [s._replace(x=x) for s, x in zip(checked.values(), converted, strict=True)], encoding
 
 
-def _hold_out_test(whole: Split, by_class: bool) -> tuple[Split, Split]:
-    """Sets a fifth of each class, group or class in a group aside, the same for every seed."""
-    strata = np.zeros(len(whole.y), int)
-    for ids in (whole.y if by_class else None, whole.groups):
-        if ids is not None:
-            strata = strata * len(ids) + np.unique(ids, return_inverse=True)[1]
-    distinct, strata = np.unique(strata, return_inverse=True)
-    is_test = np.zeros(len(strata), bool)
-    for places in members(strata, len(distinct)):
-        count = min(max(round(_TEST_FRACTION * len(places)), 1), len(places) - 1)
-        is_test[np.random.RandomState(0).permutation(places)[:count]] = True
-    if not is_test.any():
-        raise UserError("no class has two examples, so none can be held out for testing")
-    parts = divided(whole, np.where(is_test, "test", "train"))
-    return parts["train"], parts["test"]
+def _in_one_spelling(splits: list[Split]) -> list[Split]:
+    """Text labels that differ only in their Unicode form take the form that comes first."""
+    if splits[0].y.dtype.kind != "U":
+        return splits
+    spellings: dict[str, str] = {}
+    respelled = []
+    for split in splits:
+        labels, places = np.unique(split.y, return_inverse=True)
+        chosen = [spellings.setdefault(unicodedata.normalize("NFC", a), a) for a in labels.tolist()]
+        respelled.append(split._replace(y=np.array(chosen)[places]))
+    return respelled
 
 
 def _class_names(classes: np.ndarray, names: Sequence[str] | None) -> tuple[str, ...]:
@@ -149,19 +145,20 @@ def assemble(
     notes: Sequence[str] = (),
     convert: Convert = pixels.on_one_scale,
 ) -> Dataset:
-    """Joins "train" with any of "val" and "test", or divides the one split called "".
+    """Joins "train" with any of "val" and "test", or takes the one split called "".
 
-    Classes are numbered from 0, in the sorted order of their labels.
+    Classes are numbered from 0, in the sorted order of their labels. Without "val" or "test", the
+    test split is empty until `holdout.completed` makes one.
     """
     if set(splits) != {""} and ("" in splits or "train" not in splits):
         listed = " and ".join(name or "unsplit" for name in splits)
         raise UserError(f"holds {listed} data; expected a train split, or no splits at all")
     order = (name for name in ("", "train", "val", "test") if name in splits)
-    (train, *others), encoding = _checked({name: splits[name] for name in order}, layout, convert)
+    checked, encoding = _checked({name: splits[name] for name in order}, layout, convert)
+    train, *others = _in_one_spelling(checked)
     people = train.groups is not None and group_kind != "task"
     if not others:
-        train, test = _hold_out_test(train, by_class=not people)
-        notes = (*notes, "There is no test split, so a fixed fifth of the data is held out as one.")
+        test = Split(*(None if column is None else column[:0] for column in train))
     else:
         test = others.pop()
         if "test" not in splits:

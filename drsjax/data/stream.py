@@ -27,7 +27,7 @@ class Stream(NamedTuple):
         test: The same into the test examples.
         outputs: The output of the head that stands for each of its classes.
         pixels: None, or (task, pixel): where each pixel is taken from, with -1 for black.
-        scaling: None, or the first task's mean and standard deviation of each channel.
+        scaling: None, or the statistics that standardise each channel, as `data.scaling` has them.
         head_multiple: The head's outputs are rounded up to a multiple of this.
     """
 
@@ -57,9 +57,12 @@ def sample(examples: np.ndarray, seed: int, task: int, size: int) -> np.ndarray:
     return np.sort(random(seed, Purpose.SAMPLE, task).permutation(examples)[:size])
 
 
-def num_steps(num_examples: np.ndarray, epochs: int, batch_size: int) -> np.ndarray:
-    """Each task's budget of gradient evaluations."""
-    return -(-epochs * num_examples // batch_size)
+def num_steps(
+    num_examples: np.ndarray, epochs: int, batch_size: int, min_steps: int = 0
+) -> np.ndarray:
+    """Each task's budget of gradient evaluations: whole epochs, enough for `min_steps`."""
+    needed = -(-min_steps * batch_size // np.maximum(num_examples, 1))
+    return -(-np.maximum(epochs, needed) * num_examples // batch_size)
 
 
 @functools.lru_cache(maxsize=256)

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drsjax.data import scenarios, stream
+from drsjax.data import holdout, scaling, scenarios, stream
 from drsjax.data.dataset import Dataset, Groups, members
 from drsjax.data.stream import Purpose, Stream
 from drsjax.errors import UserError
 from drsjax.settings import DataSettings
 
-_MAX_TASKS = 10_000
+_MAX_TASKS = {1: 10_000, 2: 1_000}  # by revision. Every task is tested after every other.
 _SCALING_SAMPLE = 4096
 
 
@@ -29,10 +29,13 @@ class _Dealer(NamedTuple):
     settings: DataSettings
     seed: int
     first: int
+    divider: holdout.Divider
 
     @property
     def all_classes(self) -> np.ndarray:
-        return np.arange(len(self.dataset.class_names))
+        if self.settings.revision == 1:
+            return np.arange(len(self.dataset.class_names))
+        return np.unique(self.dataset.y_train)
 
     def random(self, purpose: Purpose, *keys: int) -> np.random.RandomState:
         return stream.random(self.seed, purpose, *keys)
@@ -42,11 +45,10 @@ class _Dealer(NamedTuple):
         if self.dataset.num_validation:
             return examples >= len(self.dataset.y_train) - self.dataset.num_validation
         classes, labels = np.unique(self.dataset.y_train[examples], return_inverse=True)
-        marks = np.zeros(len(examples), bool)
         for label, places in enumerate(members(labels, len(classes))):
-            count = min(round(self.settings.validation_fraction * len(places)), len(places) - 1)
-            marks[self.random(Purpose.VALIDATION, label, *keys).permutation(places)[:count]] = True
-        return marks
+            shuffled = self.random(Purpose.VALIDATION, label, *keys).permutation(examples[places])
+            self.divider.divide(shuffled, self.settings.validation_fraction)
+        return self.divider.is_held(examples)
 
     def pools(self) -> list[np.ndarray]:
         """All the examples for training, for validation and for testing."""
@@ -74,10 +76,17 @@ class _Dealer(NamedTuple):
         names = self.dataset.class_names
         pools = self.pools_by(self.dataset.y_train, self.dataset.y_test, len(names))
         for name, train, _, test in zip(names, *pools, strict=True):
-            if not len(train) or not len(test):
+            if not len(train):
+                raise UserError(f"class {name} has no training examples")
+            if (
+                not len(test)
+                and (self.dataset.x_train[train] == self.dataset.x_train[train[0]]).all()
+            ):
                 raise UserError(
-                    f"class {name} has no {'test' if len(train) else 'training'} examples"
+                    f"class {name} has only one distinct example, and needs another to test on"
                 )
+            if not len(test):
+                raise UserError(f"class {name} has no test examples")
         return [
             _Task("", own, [np.concatenate([pool[c] for c in own]) for pool in pools])
             for own in self.shuffled(len(names), "classes")
@@ -97,14 +106,16 @@ class _Dealer(NamedTuple):
             zip(groups.names, *by_task, strict=True), self.first
         ):
             held_out, tested = self.held_out(train, task), self.dataset.y_test[test]
-            unknown = np.setdiff1d(tested, self.dataset.y_train[train[~held_out]])
+            classes = np.unique(self.dataset.y_train[train[~held_out]])
+            unknown = np.setdiff1d(tested, classes)
             if len(unknown) and groups.kind == "task" and self.settings.scenario == "task":
                 label = self.dataset.class_names[unknown[0]]
                 raise UserError(
                     f"task {name} has test examples of class {label}, but none to train on"
                 )
-            own = np.union1d(self.dataset.y_train[train], tested)
-            tasks.append(_Task(name, own, [train[~held_out], train[held_out], test]))
+            if self.settings.revision == 1:
+                classes = np.union1d(self.dataset.y_train[train], tested)
+            tasks.append(_Task(name, classes, [train[~held_out], train[held_out], test]))
         return tasks
 
     def shards(self) -> list[_Task]:
@@ -168,19 +179,11 @@ def rotation(height: int, width: int, degrees: float) -> np.ndarray:
     return np.where(inside, rows * width + columns, -1).ravel()
 
 
-def _scaling(x: np.ndarray) -> np.ndarray:
-    """Each channel's mean and standard deviation. A constant one takes the others' median."""
-    mean, deviation = x.mean((0, 1, 2), np.float64), x.std((0, 1, 2), np.float64)
-    varies = np.ptp(x, axis=(0, 1, 2)) > 0
-    usual = np.median(deviation[varies]) if varies.any() else 1.0
-    return np.array([mean, np.where(varies, deviation, usual)], np.float32)
-
-
 def deal(dataset: Dataset, settings: DataSettings, seed: int, first: int = 0) -> Stream:
     """One seed's tasks, which follow `first` others. No setting may still be "auto"."""
-    if settings.num_tasks > _MAX_TASKS:
-        raise UserError(f"data.num_tasks is {settings.num_tasks:,}; the limit is {_MAX_TASKS:,}")
-    dealer = _Dealer(dataset, settings, seed, first)
+    if (total := first + settings.num_tasks) > (limit := _MAX_TASKS[settings.revision]):
+        raise UserError(f"data.num_tasks is {total:,}; the limit is {limit:,}")
+    dealer = _Dealer(dataset, settings, seed, first, holdout.Divider(dataset))
     tasks: list[_Task] = getattr(dealer, settings.tasks)()
     splits = []
     for split, (purpose, size) in enumerate(zip(stream.SPLITS, settings.task_sizes, strict=True)):
@@ -198,9 +201,11 @@ def deal(dataset: Dataset, settings: DataSettings, seed: int, first: int = 0) ->
     classes, pixels = [task.classes for task in tasks], None
     if tasks[0].pixels is not None:
         pixels = np.array([task.pixels for task in tasks], np.int32)
-    scaling = None
+    statistics = None
     if settings.standardize or dataset.x_train.dtype != np.uint8:
-        scaling = _scaling(dataset.x_train[stream.sample(splits[0][0], seed, 0, _SCALING_SAMPLE)])
+        sample = dataset.x_train[stream.sample(splits[0][0], seed, 0, _SCALING_SAMPLE)]
+        statistics = scaling.of_sample(sample, settings.revision)
+        statistics = scaling.completed(statistics, dataset.x_train, splits[0])
     return Stream(
         seed,
         classes,
@@ -211,6 +216,6 @@ def deal(dataset: Dataset, settings: DataSettings, seed: int, first: int = 0) ->
         scenario=settings.scenario,
         outputs=scenarios.outputs(classes, settings),
         pixels=pixels,
-        scaling=scaling,
+        scaling=statistics,
         head_multiple=settings.head_multiple,
     )

@@ -78,7 +78,8 @@ class Method(NamedTuple):
         joint: Whether it trains on all the tasks at once.
         pass_size: If above 0, `sum_over_task` estimates its sum from at most this many examples.
         needs_task_id: Why it can't predict without the task id, or "" if it can.
-        mask_old_classes: The setting of that name, which the driver applies to each batch.
+        mask_old_classes: Whether the driver leaves earlier tasks' classes out of each batch's
+            `class_mask`. With None, the setting of that name decides.
         widen: `widen(state)` repairs a state whose arrays were padded with zeros, because an added
             task brought more outputs to a shared head.
         stored_examples: The most examples that it keeps.
@@ -96,7 +97,7 @@ class Method(NamedTuple):
     joint: bool = False
     pass_size: int = 0
     needs_task_id: str = ""
-    mask_old_classes: bool = False
+    mask_old_classes: bool | None = None
     widen: Callable[[PyTree], PyTree] = lambda state: state
     stored_examples: int = 0
     moves_heads: bool = False

@@ -19,19 +19,28 @@ Settings = fisher.FisherSettings
 
 
 def densify(memory: curvature.Memory) -> curvature.Memory:
-    """Plain matrices halve the products that every update pays for."""
+    """Plain matrices halve the products that every update pays for. A wide A stays a factor."""
     layers = {
-        name: (kronecker.dense(a), kronecker.dense(g))
+        name: (a if curvature.is_wide(len(a.vectors)) else kronecker.dense(a), kronecker.dense(g))
         for name, (a, g) in memory.merged.layers.items()
     }
     return memory._replace(merged=memory.merged._replace(layers=layers))
+
+
+@jax.default_matmul_precision("highest")
+def _pushed(a: Array | kronecker.Factor, change: Array, g: Array) -> Array:
+    """A D G"""
+    if not isinstance(a, kronecker.Factor):
+        return a @ change @ g
+    along = (a.values - a.floor)[:, None] * (a.vectors.T @ change)
+    return (a.vectors @ along + a.floor * change) @ g
 
 
 def penalty(memory: curvature.Memory, params: Params) -> Array:
     """dᵀ F d / 2, whose gradient reuses the product F d."""
     layers, diagonal = memory.merged
     change = curvature.split(optax.tree.sub(learner.shared(params), memory.anchor), layers)
-    pushed = {name: a @ change[0][name] @ g for name, (a, g) in layers.items()}
+    pushed = {name: _pushed(a, change[0][name], g) for name, (a, g) in layers.items()}
     gradient = jax.lax.stop_gradient((pushed, optax.tree.mul(diagonal, change[1])))
     twice = optax.tree.vdot(change, gradient)
     return twice - jax.lax.stop_gradient(twice) / 2

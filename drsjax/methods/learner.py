@@ -119,7 +119,10 @@ def iterate(
 
 
 def at_y(state: State, prox_g: splitting.Prox, step_size: float) -> State:
-    """Moves to y. Short of convergence x has not obeyed g, and what that costs compounds."""
+    """Moves to y = prox_g(2x - u), where a task of `iterate` should end.
+
+    Short of convergence x has not obeyed g, and what that costs compounds.
+    """
     reflected = optax.tree.add_scale(optax.tree.scale(2, state.params), -1, state.u)
     return state._replace(params=prox_g(reflected, step_size))
 

@@ -12,7 +12,15 @@ from drsjax.results import Results
 from drsjax.settings import assignments
 from drsjax.stored import Variant
 
-_PROTOCOL = "data.", "model.encoder", "train.epochs", "train.batch_size", "train.crop", "train.flip"
+_PROTOCOL = (
+    "data.",
+    "model.encoder",
+    "train.epochs",
+    "train.batch_size",
+    "train.crop",
+    "train.flip",
+    "train.min_steps",
+)
 
 
 class Comparison(NamedTuple):
@@ -36,6 +44,7 @@ def varying(settings: Sequence[Mapping[str, Any]]) -> list[str]:
 def _protocol(variant: Variant) -> dict[str, Any]:
     settings = stored.settings_of(variant.results)
     found = {key: value for key, value in settings.items() if key.startswith(_PROTOCOL)}
+    del found["data.revision"]  # It changes little for most data, so a note is enough.
     return {"data.sha256": variant.results["data"]["sha256"], **found}
 
 

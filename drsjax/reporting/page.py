@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from drsjax import stored, workdir
+from drsjax import results, stored, workdir
 from drsjax.errors import UserError, printable
 from drsjax.reporting import comparisons, contents, drawing, gallery, tables
 from drsjax.reporting.comparisons import Comparison
@@ -35,7 +35,14 @@ def _notes(comparison: Comparison) -> list[str]:
         notes.append("This copy of the data is not the official set.")
     if "extends" in run["data"]:
         notes.append("Tasks were added without the earlier ones' data, so ACC and BWT are unknown.")
+    if copies := run["data"].get("num_test_copies"):
+        notes.append(f"{copies:,} test examples are identical to a training example.")
+    if len({run["config"]["data"]["revision"] for run in comparison.runs().values()}) > 1:
+        notes.append(
+            "Some of these runs split and scale the data as before 0.10.0 (data.revision)."
+        )
     for label, variant in comparison.variants.items():
+        notes += [f"{label} {text}" for text in results.at_chance(variant.results)]
         for failure in variant.results["failed"]:
             notes.append(f"{label}: seed {failure['seed']} diverged, and is left out.")
         for path in dict.fromkeys(source.path for source in variant.repeats):

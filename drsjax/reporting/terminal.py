@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
+from drsjax import results
 from drsjax.errors import printable
 
 _COLUMNS = {
@@ -52,3 +53,9 @@ def added_tasks(finished: Mapping[str, Mapping[str, Any]], first: int) -> str:
     body = tabulate(rows, headers, disable_numparse=True, colalign=["left"] * 2 + ["right"] * 3)
     title = "Accuracy in percent, mean ± standard deviation over seeds"
     return f"{title}. Earlier tasks have no data here, and are not tested.\n\n{body}"
+
+
+def warnings(runs: Mapping[str, results.Results]) -> list[str]:
+    """A line for each of the labelled runs that scores no better than chance."""
+    lines = (f"{label} {text}" for label, run in runs.items() for text in results.at_chance(run))
+    return [f"Warning   {printable(line)}" for line in lines]

@@ -12,7 +12,18 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from drsjax import checkpoints, logs, memory, meta, outputs, problems, results, training, workdir
+from drsjax import (
+    checkpoints,
+    locks,
+    logs,
+    memory,
+    meta,
+    outputs,
+    problems,
+    results,
+    training,
+    workdir,
+)
 from drsjax.errors import UserError
 from drsjax.experiment import Experiment
 from drsjax.settings import Section
@@ -107,21 +118,22 @@ def _train(batch: Batch, loader: Loader) -> None:
     for i, (cell, folder) in enumerate(zip(batch.cells, folders, strict=True)):
         if outputs.is_finished(folder):
             continue
-        state, streams = jax.tree.map(lambda a, i=i: a[i : i + 1], states), [problem.streams[i]]
+        state = jax.tree.map(lambda a, i=i: a[i : i + 1], states)
+        alone = problem._replace(streams=[problem.streams[i]])
         own = [row._replace(seed=cell.seed) for row in rows if row.seed == i]
         progress = progresses.of([i])._replace(log_size=logs.write(folder / logs.NAME, own))
         if not loader.blind:  # A trial's weights are of no use.
             shutil.rmtree(folder / "checkpoints", ignore_errors=True)
             checkpoints.save(folder / "checkpoints", 0, {"state": state, "progress": progress})
-            outputs.write_model(folder, problem._replace(streams=streams))
-        parts = streams, problem.dataset.class_names, [budgets[i]]
-        found = results.collect(name, cell.run, *parts, state, progress)
+            outputs.write_model(folder, alone)
+            outputs.write_probe(folder, alone, name, cell.experiment.methods[name], state)
+        found = results.collect(name, cell.run, alone, [budgets[i]], state, progress)
         outputs.finish(folder, found, progress.seconds, picture=False)
 
 
 def train(batch: Batch, loader: Loader) -> None:
     """Trains or resumes the batch. Its own lock guards it, as a job may outlive the command."""
-    with workdir.lock(batch.root / "unfinished" / f".{batch.folder.name}.lock", batch.folder):
+    with locks.hold(batch.root / "unfinished" / f".{batch.folder.name}.lock", batch.folder):
         if not all(outputs.is_finished(batch.root / cell.folder) for cell in batch.cells):
             batch.folder.mkdir(exist_ok=True)
             workdir.write_json(batch.folder / "batch.json", {"cells": batch.members})

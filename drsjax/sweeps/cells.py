@@ -55,11 +55,14 @@ class Loader:
     def problem(self, experiment: Experiment, seeds: list[int]) -> tuple[Problem, dict[str, Any]]:
         """The problem, and the description of its data."""
         own = experiment.data
-        key = own.name, own.path, own.layout, own.image_size
+        key = own.name, own.path, own.layout, own.image_size, own.revision
         if self._dataset is None or key != self._key:
             self._dataset, self._seen = None, {}  # The host may have no room for two.
             try:
-                self._key, self._dataset = key, data.load(own, self.arrays)
+                self._key, self._dataset = (
+                    key,
+                    data.load(own, self.arrays, experiment.run.cache_data),
+                )
             except UserError as error:
                 self._dataset = error
         if isinstance(self._dataset, UserError):

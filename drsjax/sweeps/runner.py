@@ -1,10 +1,11 @@
 """Runs the cells of a sweep that its workdir lacks."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from drsjax import outputs, overview, results, workdir
+from drsjax import locks, outputs, overview, results, workdir
 from drsjax.errors import UserError, one_line, printable
 from drsjax.reporting import terminal
 from drsjax.results import Results
@@ -40,6 +41,8 @@ def plan(points: Sequence[Point], root: Path, loader: Loader) -> Plan:
     """Writes nothing. If no cell at all can be made, that is bad input."""
     folders, found = cells.Folders(root), Plan({}, {}, [])
     for point in points:
+        dealing = workdir.continuing(point.experiment.data, root)
+        point = point._replace(experiment=dataclasses.replace(point.experiment, data=dealing))
         for seed in point.experiment.seeds:
             try:
                 problem, seen = loader.problem(point.experiment, [seed])
@@ -51,6 +54,7 @@ def plan(points: Sequence[Point], root: Path, loader: Loader) -> Plan:
                 raise UserError("a task has no validation examples; raise data.validation_fraction")
             found.cells.setdefault(point.label, []).append(cell)
             found.lines.extend([*overview.summary(problem, seen), *overview.notes(problem, seen)])
+            found.lines.extend(overview.stored_examples(problem, cell.experiment.methods))
     if not found.cells:
         raise UserError(next(iter(found.errors.values())))
     return found
@@ -74,7 +78,7 @@ def run(planned: Plan, root: Path, loader: Loader, launch: Launcher, kind: str) 
     wanted = list({cell.folder: cell for own in planned.cells.values() for cell in own}.values())
     errors = dict(planned.errors)
     check(root, kind)
-    with workdir.lock(root / ".lock", root):
+    with locks.hold(root / ".lock", root):
         record(root, kind, errors)
         missing = [cell for cell in wanted if not outputs.is_finished(root / cell.folder)]
         for cell in missing:
@@ -102,7 +106,7 @@ def show(outcome: Outcome) -> None:
     """Prints the scores, then each error with the cells that it stopped."""
     if outcome.results:
         summary = {k: results.summarise({"": run})[""] for k, run in outcome.results.items()}
-        print(f"\n{terminal.table(summary)}")
+        print("", terminal.table(summary), *terminal.warnings(outcome.results), sep="\n")
     for message in dict.fromkeys(outcome.errors.values()):
         names = "; ".join(name for name, own in outcome.errors.items() if own == message)
         print(printable(f"Failed: {names}: {message}"), flush=True)

@@ -82,6 +82,7 @@ class Arm(NamedTuple):
         """Every dotted key's value."""
         protocol = PROTOCOLS[self.protocol]
         changes = {**protocol.changes, **(protocol.full if full else {}), **dict(self.changes)}
+        changes["data.revision"] = 1  # The records have its validation splits.
         return config.resolve(f"{protocol.config}:{self.method}", changes)[1]
 
     def seeds_in(self, full: bool) -> tuple[int, ...]:

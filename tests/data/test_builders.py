@@ -28,8 +28,11 @@ from formats import (
 )
 from tensorflow_datasets.core.utils import gcs_utils
 
-from drsjax.data import builders, catalog, files
+from drsjax import cli
+from drsjax.data import builders, cache, catalog, files, reading
 from drsjax.errors import UserError
+
+cached = functools.partial(load, cached=True)
 
 
 def assert_is_cifar(dataset):
@@ -50,7 +53,7 @@ def test_cifar100(make, form, tmp_path):
 def test_thousands_of_examples_come_back_whole_and_in_order(tmp_path, rng):
     records = rng.integers(0, 100, (2500, 3074), np.uint8)
     contents = {"train.bin": records.tobytes(), "test.bin": records[::-1].tobytes()}
-    dataset = load("cifar100", write(tmp_path / "large", contents))
+    dataset = cached("cifar100", write(tmp_path / "large", contents))
     np.testing.assert_array_equal(dataset.y_train, records[:, 1])
     np.testing.assert_array_equal(dataset.x_train[..., 0].reshape(-1, 1024), records[:, 2:1026])
     np.testing.assert_array_equal(dataset.x_test, dataset.x_train[::-1])
@@ -58,7 +61,7 @@ def test_thousands_of_examples_come_back_whole_and_in_order(tmp_path, rng):
 
 def test_a_split_stored_in_parts_comes_back_in_order(tmp_path, monkeypatch):
     monkeypatch.setattr(builders, "_PART_BYTES", 3 * 3072)
-    assert_is_cifar(load("cifar100", cifar_binary(tmp_path)))
+    assert_is_cifar(cached("cifar100", cifar_binary(tmp_path)))
 
 
 @pytest.mark.parametrize(
@@ -77,9 +80,9 @@ def test_tiny_imagenet(form, val_by_class, size, tmp_path):
 
 def test_changed_data_is_not_served_from_the_cache(tmp_path):
     folder = tiny_imagenet(tmp_path)
-    assert len(load("tiny_imagenet", folder).class_names) == 3
+    assert len(cached("tiny_imagenet", folder).class_names) == 3
     shutil.rmtree(folder / "train/n02")
-    assert load("tiny_imagenet", folder).class_names == ("n01 blue whale", "n03 stone")
+    assert cached("tiny_imagenet", folder).class_names == ("n01 blue whale", "n03 stone")
 
 
 @pytest.mark.parametrize(
@@ -131,7 +134,7 @@ def serve(tmp_path, monkeypatch):
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
 
-        def start(builder, *paths):
+        def start(name, *paths):
             downloads = tuple(
                 catalog.Download(
                     f"http://127.0.0.1:{server.server_port}/{path.relative_to(site)}",
@@ -140,8 +143,9 @@ def serve(tmp_path, monkeypatch):
                 )
                 for path in paths
             )
-            assert {file.name for file in downloads} == {f.name for f in builder.SOURCE.downloads}
-            monkeypatch.setattr(builder, "SOURCE", builder.SOURCE._replace(downloads=downloads))
+            source = catalog.SOURCES[name]
+            assert {file.name for file in downloads} == {file.name for file in source.downloads}
+            monkeypatch.setitem(catalog.SOURCES, name, source._replace(downloads=downloads))
 
         yield start
         server.shutdown()
@@ -150,7 +154,7 @@ def serve(tmp_path, monkeypatch):
 @pytest.fixture
 def served(serve, tmp_path):
     archive = pack(cifar_binary(tmp_path / "site"), "gztar")
-    serve(builders.DrsjaxCifar100, archive)
+    serve("cifar100", archive)
     return archive
 
 
@@ -177,7 +181,7 @@ def _packed_as(folder, name, form):
 )
 def test_a_download_equals_a_local_copy(name, make, serve, tmp_path):
     paths = make(tmp_path / "site")
-    serve(builders.BUILDERS[name], *paths)
+    serve(name, *paths)
     np.testing.assert_equal(load(name), load(name, paths[0].parent if paths[1:] else paths[0]))
 
 
@@ -187,7 +191,7 @@ def test_the_official_checksums_are_those_that_tfds_ships():
         rows = {
             tuple(line.split()[:3]) for line in (folder / f"{name}.txt").read_text().splitlines()
         }
-        assert {tuple(map(str, file)) for file in catalog.SOURCES[name].downloads} <= rows
+        assert {tuple(map(str, file[:3])) for file in catalog.SOURCES[name].downloads} <= rows
 
 
 @pytest.mark.parametrize("name", ["imagenet", "celeba", "casia", "custom"])
@@ -207,64 +211,64 @@ def test_the_cache_keeps_groups_validation_notes_and_floats(tmp_path, rng):
     expected = formats.parse("custom", folder)
     assert (expected.x_train.dtype, expected.num_validation, len(expected.notes)) == ("f4", 4, 1)
     for _ in range(2):
-        np.testing.assert_equal(load("custom", folder), expected._replace(from_files=True))
+        np.testing.assert_equal(cached("custom", folder), expected._replace(from_files=True))
 
 
 @pytest.mark.parametrize("hashed_bytes", [0, 2**31])
 def test_a_change_that_keeps_size_and_date_is_seen(hashed_bytes, tmp_path, monkeypatch):
     monkeypatch.setattr(files, "_MAX_HASHED_BYTES", hashed_bytes)
     path = cifar_binary(tmp_path) / "train.bin"
-    assert_is_cifar(load("cifar100", path.parent))
+    assert_is_cifar(cached("cifar100", path.parent))
     before = path.stat()
     path.write_bytes(path.read_bytes()[:-1] + b"\xff")
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert load("cifar100", path.parent).x_train[-1, -1, -1, -1] == 255
+    assert cached("cifar100", path.parent).x_train[-1, -1, -1, -1] == 255
 
 
 def test_data_that_changes_during_a_build_is_not_cached(tmp_path, monkeypatch):
-    folder, parse = cifar_binary(tmp_path), builders._Images._parse
+    folder, parse = cifar_binary(tmp_path), reading.Origin.read
 
     def changing(self):
         write(folder, {"fine_label_names.txt": b"a b c d"})
         return parse(self)
 
     with monkeypatch.context() as patch:
-        patch.setattr(builders._Images, "_parse", changing)
+        patch.setattr(reading.Origin, "read", changing)
         with pytest.raises(UserError, match="changed while it was being read"):
-            load("cifar100", folder)
-    assert_is_cifar(load("cifar100", cifar_binary(tmp_path)))
+            cached("cifar100", folder)
+    assert_is_cifar(cached("cifar100", cifar_binary(tmp_path)))
 
 
 KILLED_IN_A_BUILD = """
 import os, sys
 from pathlib import Path
-from drsjax.data import builders
-builders._PART_BYTES, generate, calls = 3 * 3072, builders._Images._generate_examples, []
+from drsjax.data import builders, reading
+builders._PART_BYTES, generate, calls = 3 * 3072, builders.DrsjaxImages._generate_examples, []
 def dying(self, *columns):
     calls.append(1)
     if len(calls) == 3:
         os._exit(9)
     yield from generate(self, *columns)
-builders._Images._generate_examples = dying
-builders.load("cifar100", Path(sys.argv[1]), 0)
+builders.DrsjaxImages._generate_examples = dying
+builders.load(reading.Origin("cifar100", Path(sys.argv[1]), 0))
 """
 
 
 def test_a_killed_build_is_not_taken_for_complete(tmp_path):
-    folder, cache = cifar_binary(tmp_path), tmp_path / "tfds" / "drsjax"
+    folder, root = cifar_binary(tmp_path), cache.own_data()
     assert subprocess.run([sys.executable, "-c", KILLED_IN_A_BUILD, folder]).returncode == 9
-    assert any(cache.glob("*/*/incomplete*/*array_record*"))
-    assert_is_cifar(load("cifar100", folder))
-    assert not any(cache.glob("*/*/incomplete*"))
+    assert any(root.glob("*/*/incomplete*/*array_record*"))
+    assert_is_cifar(cached("cifar100", folder))
+    assert not any(root.glob("*/*/incomplete*"))
 
 
 @pytest.mark.parametrize("name", ["*train0.array_record*", "metadata.json", "dataset_info.json"])
 def test_a_damaged_cache_is_named(name, tmp_path):
     folder = cifar_binary(tmp_path)
-    load("cifar100", folder)
-    os.truncate(next((tmp_path / "tfds").rglob(name)), 20)
+    cached("cifar100", folder)
+    os.truncate(next(cache.own_data().rglob(name)), 20)
     with pytest.raises(UserError, match=r"the cache .* is damaged; delete it"):
-        load("cifar100", folder)
+        cached("cifar100", folder)
 
 
 def test_downloads_once(served):
@@ -301,3 +305,39 @@ def test_an_interrupted_download_is_not_taken_for_complete(served, monkeypatch):
 
 def test_the_switch_for_cloud_look_ups_still_exists():
     assert "_is_gcs_disabled" in Path(gcs_utils.__file__).read_text()
+
+
+def files_under(*folders):
+    return sorted(path for folder in folders for path in folder.rglob("*"))
+
+
+def test_a_read_only_tfds_folder_is_only_read(served, tmp_path):
+    (root := tmp_path / "tfds").mkdir(mode=0o555)
+    assert_is_cifar(load("cifar100"))
+    assert not files_under(root)
+    root.chmod(0o755)
+    shutil.move(cache.home() / "tensorflow_datasets" / "drsjax", root)
+    shutil.rmtree(cache.home())
+    served.unlink()
+    before = files_under(root)
+    assert_is_cifar(load("cifar100"))
+    assert files_under(root, cache.home()) == before
+
+
+def test_without_array_record_a_download_is_read_uncached(served, monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "array_record", None)
+    assert_is_cifar(load("cifar100"))
+    assert not (tmp_path / "tfds" / "drsjax").exists()
+
+
+def test_clearing_deletes_own_data_and_keeps_the_downloads(served, tmp_path, capsys):
+    load("cifar100")
+    official = files_under(tmp_path / "tfds")
+    folder = formats.image_folder(tmp_path, "{name}")
+    np.testing.assert_equal(cached("custom", folder), load("custom", folder))
+    (own,) = cache.own_data().glob("*/")
+    assert cache.own_data().stat().st_mode & 0o077 == 0
+    shutil.copytree(own, tmp_path / "tfds" / "drsjax" / own.name)  # as release 0.9.0 kept it
+    assert cli.main(["clear-cache"]) == 0
+    assert capsys.readouterr().out.count("Deleted") == 2
+    assert (files_under(tmp_path / "tfds"), own.exists()) == (official, False)

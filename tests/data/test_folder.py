@@ -5,7 +5,7 @@ from formats import CIFAR, NAMES, encoded, image_folder, pack, parse, write
 from PIL import Image
 
 from drsjax import data
-from drsjax.data import images
+from drsjax.data import decoders
 from drsjax.errors import UserError
 from drsjax.settings import DataSettings
 
@@ -94,7 +94,7 @@ def with_orientation(turn, tag, form="PNG"):
 )
 def test_an_image_reads_as_a_viewer_shows_it(content, expected):
     np.testing.assert_array_equal(
-        images.decode(content, "file"), expected.astype("u1"), strict=True
+        decoders.decode(content, "file"), expected.astype("u1"), strict=True
     )
 
 

@@ -129,19 +129,20 @@ def test_permutations_are_whole_and_follow_the_task_and_the_seed():
     ("scenario", "classes", "outputs", "competing", "chance"),
     [
         ("task", [[4, 0, 2], [3, 1]], [[0, 1, 2], [0, 1]], [3, 2], 5 / 12),
-        ("domain", [[4, 0, 2], [3, 1]], [[0, 1, 2], [0, 1]], [3, 3], 1 / 3),
-        ("class", [[4, 0, 2], [3, 1]], [[0, 1, 2], [3, 4]], [3, 5], 1 / 5),
+        ("domain", [[4, 0, 2], [3, 1]], [[0, 1, 2], [0, 1]], [3, 3], 5 / 12),
+        ("class", [[4, 0, 2], [3, 1]], [[0, 1, 2], [3, 4]], [3, 5], 1 / 4),
         ("task", [[0, 1], [1, 2]], [[0, 1], [0, 1]], [2, 2], 1 / 2),
-        ("domain", [[0, 1], [1, 2]], [[0, 1], [1, 2]], [2, 3], 1 / 3),
-        ("class", [[0, 1], [1, 2]], [[0, 1], [1, 2]], [2, 3], 1 / 3),
+        ("domain", [[0, 1], [1, 2]], [[0, 1], [1, 2]], [2, 3], 1 / 2),
+        ("class", [[0, 1], [1, 2]], [[0, 1], [1, 2]], [2, 3], 1 / 2),
     ],
 )
 def test_outputs(scenario, classes, outputs, competing, chance):
     found = scenarios.outputs(list(map(np.array, classes)), DataSettings(scenario=scenario))
-    dealt = data.Stream(*[None] * 6, scenario, found, None, None)
+    dealt = data.Stream(None, classes, *[None] * 4, scenario, found, None, None)
     assert [own.tolist() for own in found] == outputs
     assert scenarios.competing(dealt).sum(axis=1).tolist() == competing
-    assert scenarios.chance(dealt) == pytest.approx(chance)
+    examples = [np.array(one_of_each) for one_of_each in classes]
+    assert scenarios.chance_by_task(dealt, np.arange(5), examples).mean() == pytest.approx(chance)
 
 
 def test_standardised_inputs_ignore_each_features_units(rng):
@@ -176,7 +177,7 @@ TASK_IDS = {"task_train": IMAGES["y_train"] // 2, "task_test": IMAGES["y_test"] 
             {"tasks": "given", "scenario": "class"},
             "labels of their own",
         ),
-        ({}, {"tasks": "permuted", "num_tasks": 10**9}, "the limit is 10,000"),
+        ({}, {"tasks": "permuted", "num_tasks": 10**9}, "the limit is 1,000"),
         (TASK_IDS, {"tasks": "given", "num_tasks": 3}, "the data gives 2 tasks"),
         (TASK_IDS, {"tasks": "people", "num_tasks": 3}, "the data has 2 people"),
         (

@@ -14,10 +14,12 @@ from drsjax.data.splits import Split, assemble, joined, split_named
 from drsjax.errors import UserError
 
 _HEADER = struct.Struct("<I2sHH")  # the record's size, a GBK code, the width and the height
+_UNREAD = ".alz", ".egg", ".rar", ".7z"  # An official training zip holds only an .alz archive.
 
 
 def wanted(name: PurePosixPath) -> bool:
-    is_part = files.is_archive(name) and "gnt" in name.name.lower()
+    is_packed = files.is_archive(name) or name.suffix.lower() in _UNREAD
+    is_part = is_packed and "gnt" in name.name.lower()
     return is_part or name.suffix.lower() == ".gnt"
 
 
@@ -46,18 +48,32 @@ def centred(bitmap: np.ndarray, side: int) -> np.ndarray:
     return canvas
 
 
+def _is_test(file: File) -> bool:
+    return "test" in map(split_named, file.name.parts)
+
+
 def parse(found: Listing, side: int) -> Dataset:
     gnt = (file for file in found.files if file.name.suffix.lower() == ".gnt")
     writers = files.by_key(gnt, lambda name: name.name)
+    packed = [file for file in found.files if file.name.suffix.lower() != ".gnt"]
+    for archive in packed:
+        if _is_test(archive) not in map(_is_test, writers.values()):
+            raise UserError(
+                f"{archive.name} is an archive that drsjax can't open; unpack its .gnt files into "
+                f"a folder called {'test' if _is_test(archive) else 'train'}, as with unar"
+            )
+    if writers and all(map(_is_test, writers.values())):
+        raise UserError("has only CASIA's test writers; add the training writers' .gnt files")
     parts: dict[bool, list[Split]] = {}
     num_bytes = 0
     for name in tqdm(sorted(writers), "Decoding writers", leave=False, delay=1, mininterval=1):
         if own := list(records(writers[name])):
             check_size(num_bytes := num_bytes + len(own) * side**2)
             x = np.stack([centred(bitmap, side) for _, bitmap in own])
-            is_test = "test" in map(split_named, writers[name].name.parts)
+            is_test = _is_test(writers[name])
             parts.setdefault(is_test, []).append(Split(x, [character for character, _ in own]))
     if not parts:
         raise UserError("not CASIA: expected .gnt files, or zips of them named Gnt*.zip")
-    names = {False: "train", True: "test" if len(parts) > 1 else "train"}
-    return assemble({names[is_test]: joined(own) for is_test, own in parts.items()})
+    splits = {"test" if is_test else "train": joined(own) for is_test, own in parts.items()}
+    notes = [f"{archive.name} was not opened. Unpack it, if you have not." for archive in packed]
+    return assemble(splits, notes=notes)

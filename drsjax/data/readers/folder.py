@@ -2,6 +2,7 @@
 
 import collections
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -11,10 +12,17 @@ import numpy as np
 from drsjax.data import files, images, pixels
 from drsjax.data.dataset import Dataset
 from drsjax.data.files import File, Listing
-from drsjax.data.splits import Convert, Split, assemble, divided, natural_key, split_named
+from drsjax.data.splits import Convert, Split, assemble, divided, natural_key
 from drsjax.errors import UserError
 
 _LAYOUTS = "CLASS/*, train|val|test/CLASS/*, or one such folder for each task"
+_SPLIT_WORDS = {
+    "train": "train|training|trn",
+    "val": "val|valid|validation|validate|dev|devel|development",
+    "test": "test|tests|testing|tst",
+    "held out": "eval|evaluation|holdout|heldout",  # for testing, unless another folder is
+}
+_SUFFIXES = "set|sets|data|dataset|images|imgs|split"
 
 
 class _Levels(NamedTuple):
@@ -41,17 +49,64 @@ def _in_class_folders(photos: list[File]) -> list[File]:
     return kept
 
 
-def _levels(photos: Sequence[File]) -> _Levels:
+def _words(name: str) -> list[str]:
+    words = " ".join(re.findall("[A-Z]?[a-z]+|[A-Z]+", name)).lower()
+    return re.sub(r"\b(hold|held) out", r"\1out", words).split()
+
+
+def _role(name: str) -> str:
+    """The key of `_SPLIT_WORDS` that a folder's name stands for; "" for none or several."""
+    roles = {
+        role
+        for role, pattern in _SPLIT_WORDS.items()
+        if any(re.fullmatch(f"({pattern})({_SUFFIXES})?", word) for word in _words(name))
+    }
+    roles = roles - {"held out"} or roles
+    return roles.pop() if len(roles) == 1 else ""
+
+
+def _may_train(name: str) -> bool:
+    """Also for names such as trainval, which are no one split."""
+    return any(re.match("trn$|train(?!s$|ers?$)", word) for word in _words(name))
+
+
+def _splits(names: set[str]) -> dict[str, str]:
+    """The split that each of a level's folders is."""
+    roles = {name: _role(name) for name in names}
+    spare = [split for split in ("test", "val") if split not in roles.values()]
+    if not spare and (extra := [name for name in sorted(names) if roles[name] == "held out"]):
+        raise UserError(f"has a folder {extra[0]} beside both val and test; move it away")
+    return {name: spare[0] if role == "held out" else role for name, role in roles.items()}
+
+
+def _check_no_split(names: set[str]) -> None:
+    """Refuses a level of tasks that may be splits, whose held-out images would be trained on."""
+    kinds = {name: _role(name) or "train" * _may_train(name) for name in sorted(names)}
+    if len(set(kinds.values())) > 1:
+        split = next(name for name in kinds if kinds[name])
+        extra = min((name for name in kinds if name != split), key=_role)
+        raise UserError(
+            f"has a folder {extra} beside its split {split}; call the splits train, val and test "
+            f"or, if these are tasks, rename {split}"
+        )
+
+
+def _levels(photos: Sequence[File], lone_class: bool) -> _Levels:
     """A level with one name only wraps the others. One whose names are all splits is the split."""
     names = [{*level} for level in zip(*(file.name.parts[:-1] for file in photos), strict=True)]
     varied = [depth for depth, level in enumerate(names) if len(level) > 1]
-    splits = {depth: {split_named(name) for name in names[depth]} for depth in varied}
-    split_levels = [depth for depth in varied if len(splits[depth]) > 1 and "" not in splits[depth]]
+    roles = {depth: set(map(_role, names[depth])) for depth in varied}
+    split_levels = [depth for depth in varied if len(roles[depth]) > 1 and "" not in roles[depth]]
     others = [depth for depth in varied if depth not in split_levels]
     for depth in others[:-1]:
-        if len(splits[depth] - {""}) > 1:
-            extra = min(name for name in names[depth] if not split_named(name))
-            raise UserError(f"has a folder {extra} beside its splits; expected train, val or test")
+        _check_no_split(names[depth])
+    if len(others) == 2 and not split_levels and len(names[others[1]]) <= 3:
+        # A class may be called train, but hardly one of the two or three that every task has.
+        pairs = {(file.name.parts[others[0]], file.name.parts[others[1]]) for file in photos}
+        if {outer for outer, inner in pairs if _role(inner) == "train"} == names[others[0]]:
+            _check_no_split(names[others[1]])
+    if lone_class and not others:
+        others = [depth for depth in range(len(names)) if depth not in split_levels][-1:]
     if len(others) not in (1, 2):
         cause = "folders nested too deeply" if others else "fewer than two class folders"
         raise UserError(f"has {cause}, as in {photos[0].name}; expected {_LAYOUTS}")
@@ -68,15 +123,23 @@ def _check_none_is_empty(found: Listing, photos: Sequence[File], depth: int, kin
             raise UserError(f"{folder} is an empty {kind}: it has no images")
 
 
-def parse(found: Listing, side: int, convert: Convert = pixels.on_one_scale) -> Dataset:
+def parse(
+    found: Listing, side: int, convert: Convert = pixels.on_one_scale, lone_class: bool = False
+) -> Dataset:
+    """`lone_class` admits a source with one class folder, as when adding to a run."""
     photos = [file for file in found.files if file.name.suffix.lower() in images.SUFFIXES]
     if not photos:
         raise UserError(f"has no image files; expected {_LAYOUTS}, or an .npz")
     if len({file.name.parent for file in photos}) == 1:
         _check_none_is_empty(found, photos, len(photos[0].name.parts) - 2, "class")
-        raise UserError(f"has all its images in one folder; expected {_LAYOUTS}")
-    photos = sorted(_in_class_folders(photos), key=lambda file: natural_key(str(file.name)))
-    levels = _levels(photos)
+        if not (lone_class and photos[0].name.parent.parts):
+            raise UserError(
+                f"has all its images in one folder, a single class; expected {_LAYOUTS}"
+            )
+    else:
+        photos = _in_class_folders(photos)
+    photos.sort(key=lambda file: natural_key(str(file.name)))
+    levels = _levels(photos, lone_class)
     for depth, kind in zip(levels, ("split", "task", "class"), strict=True):
         if depth is not None:
             _check_none_is_empty(found, photos, depth, kind)
@@ -88,7 +151,8 @@ def parse(found: Listing, side: int, convert: Convert = pixels.on_one_scale) -> 
     def column(depth: int | None) -> np.ndarray:
         return np.array(["" if depth is None else file.name.parts[depth] for file in photos])
 
-    x, labels, tasks = images.read(photos, side), column(levels.label), column(levels.task)
-    in_split = np.array([split_named(name) for name in column(levels.split)])
-    whole = Split(x, labels, None if levels.task is None else tasks)
+    split_of = _splits(set(column(levels.split)))
+    in_split = np.array([split_of[name] for name in column(levels.split)])
+    x = images.read(photos, side, np.isin(in_split, ("", "train")))
+    whole = Split(x, column(levels.label), None if levels.task is None else column(levels.task))
     return assemble(divided(whole, in_split), notes=notes, convert=convert)

@@ -11,6 +11,7 @@ from jax import Array
 
 from drsjax import curvature, kronecker
 from drsjax.batch import Batch
+from drsjax.errors import UserError
 from drsjax.methods import base, learner
 from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
 from drsjax.methods.contract import Trial, flat
@@ -21,6 +22,7 @@ from drsjax.settings import NON_NEGATIVE, POSITIVE, setting
 
 OFF = {"slack": 1.0, "tightening": 0.0}
 _MIN_SLACK = 0.1  # of the setting; where the authors' ten tasks end
+_MAX_INPUTS = 8192  # of a layer, whose basis is square
 _NOISE = 1e-6  # An eigenvalue below this share of the trace is rounding.
 
 
@@ -51,6 +53,7 @@ class Subspace(NamedTuple):
     shares: Array
 
 
+@jax.default_matmul_precision("highest")
 def extended(basis: Array, moment: Array, slack: Any) -> Array:
     """Adds the fewest directions that leave at most `slack` of the moment's trace outside."""
     outside = jnp.eye(len(basis)) - basis @ basis.T
@@ -68,9 +71,16 @@ def build(context: Context, settings: SubspaceSettings, share: Callable[[Array],
     def no_subspaces(params: Params) -> dict[str, Subspace]:
         matrices, _ = curvature.split(learner.network(params), units.layers(model))
         sizes = {name: len(matrix) for name, matrix in matrices.items()}
+        for name, size in sizes.items():
+            if size > _MAX_INPUTS + 1:
+                raise UserError(
+                    f"{name} has {size - 1:,} inputs; gpm and sgp keep a square basis of them, so "
+                    f"their limit is {_MAX_INPUTS:,}"
+                )
         return {name: Subspace(jnp.zeros((n, n)), jnp.zeros(n)) for name, n in sizes.items()}
 
     def step(state: State, task: Task, block: Batch) -> tuple[State, Info]:
+        @jax.default_matmul_precision("highest")
         def project(update: Params, **_: Any) -> Params:
             matrices, others = curvature.split(learner.network(update), state.memory)
             kept = {name: u - removers[name] @ u for name, u in matrices.items()}
@@ -102,6 +112,7 @@ def build(context: Context, settings: SubspaceSettings, share: Callable[[Array],
 
     plain = learner.plain(context, optimizer, no_subspaces)
 
+    @jax.default_matmul_precision("highest")
     def with_removers(state: State) -> State:
         """M diag(lambda) Mᵀ is formed once a task, and lasts as long as the optimiser's state."""
         removers = {name: (m * shares[None]) @ m.T for name, (m, shares) in state.memory.items()}
