@@ -69,8 +69,8 @@ def _one_error(folder: Path) -> Iterator[None]:
         with contextlib.suppress(OSError):
             prune(folder)
         raise OSError(
-            f"can't write a checkpoint in {folder}: {os.strerror(int(code[1]))}. The last one is "
-            "whole, and the same command resumes"
+            f"can't write a checkpoint in {folder}: {os.strerror(int(code[1]))}. Once there is "
+            "room, the same command resumes"
         ) from error
     else:  # After a failure the complaints come late, so the hook stays.
         sys.unraisablehook = hook

@@ -140,7 +140,7 @@ def run(
         if not outputs.is_finished(root / name):
             problem.check_fits(name, settings)
         if meta.is_due(problem, name, settings, root / name):
-            meta.groups(problem, name, settings, experiment.run)
+            meta.groups(problem, name, settings, experiment.run.cache_data)
 
     with workdir.claim(root, runs):
         print(f"{_header(experiment, problem, runs)}\nWorkdir   {root}\n", flush=True)

@@ -40,12 +40,12 @@ def _check_disjoint(problem: Problem, meta: Dataset, x: np.ndarray, name: str) -
     raise UserError(f"shares {found} with the stream, but meta-training needs other classes")
 
 
-def groups(problem: Problem, name: str, settings: Any, run: RunSettings) -> Dataset:
+def groups(problem: Problem, name: str, settings: Any, cached: bool = False) -> Dataset:
     """The meta-training data in the stream's form. An example is 2 x shots images of one class."""
     like, size = inputs.of(problem.dataset, problem.data.name), 2 * settings.shots
     source = DataSettings(settings.meta_data, settings.meta_path, revision=problem.data.revision)
     with naming(f"{name}.meta_data {settings.meta_data} (see also {name}.meta_path)"):
-        meta = data.load(source, cached=run.cache_data)
+        meta = data.load(source, cached=cached)
         x, y = (
             np.concatenate([meta.x_train, meta.x_test]),
             np.concatenate([meta.y_train, meta.y_test]),
@@ -92,7 +92,7 @@ def begin(
     """If the method meta-trains, does or resumes that, and stores it as the run's checkpoint 0."""
     if not is_due(problem, name, settings, folder):
         return
-    dataset = groups(problem, name, settings, run)
+    dataset = groups(problem, name, settings, run.cache_data)
     classes, count = [np.arange(len(dataset.class_names))], len(dataset.y_train)
     task = classes, [np.arange(count)], [np.zeros(0, int)], [np.zeros(0, int)], ["meta"]
     streams = [Stream(s.seed, *task, "task", classes, None, s.scaling) for s in problem.streams]

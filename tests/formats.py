@@ -190,7 +190,7 @@ def celeba(root, count=40):
     """Photo n shows person n % 4, and smiles, in red, if n is a multiple of 3."""
     contents, attributes, identities = {}, [str(count), "Bald Smiling Young "], []
     for n in range(1, count + 1):
-        photo = Image.new("RGB", (178, 218), (250 * (n % 3 == 0), 60 * (n % 4), 128))
+        photo = Image.new("RGB", (178, 218), (250 * (n % 3 == 0), 60 * (n % 4), 5 * n))
         contents[f"img_align_celeba/{n:06}.jpg"] = encoded(photo, "JPEG")
         attributes.append(f"{n:06}.jpg -1 {' 1' if n % 3 == 0 else '-1'}  1")
         identities.append(f"{n:06}.jpg {n % 4}")

@@ -72,3 +72,9 @@ def test_what_cannot_be_plugged_in():
     models.register_encoder("normed", lambda x, *_: nn.BatchNorm(use_running_average=True)(x))
     with pytest.raises(UserError, match="keeps batch_stats"):
         toy.run(toy.driver("finetune", model=toy.ModelSettings("normed")))
+
+
+def test_the_new_method_ends_a_task_at_y():
+    runpy.run_path(str(EXAMPLES / "new_method.py"))
+    first, second = toy.run(toy.driver("drs_sparse", stability=1e3), 2)[0]
+    np.testing.assert_equal(*(jax.tree.leaves(state.memory) for state in (first, second)))

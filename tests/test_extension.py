@@ -146,3 +146,56 @@ def test_a_shared_head_of_0_3_0_keeps_its_width_and_its_places(tmp_path, interru
     assert api.load(old).state.params["decoder"]["output"]["bias"].shape == (2,)
     with pytest.raises(UserError, match="would change what the domain-incremental run's outputs"):
         api.extend(old, {key: data[key][:60] for key in "xy"}, workdir=tmp_path / "new")
+
+
+def named(counts, *names):
+    whole = toy.arrays(counts)
+    return {"x": whole["x_train"], "y": np.array(names)[whole["y_train"]]}
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    """A class-incremental run on one large task, with "auto" epochs."""
+    root = tmp_path_factory.mktemp("shop")
+    settings = toy.settings(seeds=0, data__num_tasks=1, data__scenario="class")
+    settings |= {"data.tasks": "given", "train.epochs": "auto"}
+    api.run("custom", settings, arrays=named((1200, 1200), "café", "tea"), workdir=root)
+    return root
+
+
+def steps_of_the_last_task(results, before):
+    earlier = json.loads((before / "drs_kfac/results.json").read_text())
+    return results["gradient_evaluations"][0] - earlier["gradient_evaluations"][0]
+
+
+def test_a_small_task_gets_a_budget_of_its_own_and_known_classes_match(shop, tmp_path, capsys):
+    new = named((10, 10, 10), "cafe\u0301", "TEA", "milk")
+    results = api.extend(shop, new, workdir=tmp_path)["drs_kfac"]
+    assert 500 <= steps_of_the_last_task(results, shop) <= 502
+    assert results["class_names"] == ["café", "tea", "milk"]
+    assert "tea (here TEA)" in capsys.readouterr().out
+
+
+def test_an_added_task_takes_training_settings(shop, tmp_path):
+    settings = {"train.epochs": 8, "drs_kfac.stability": "3"}
+    new = named((10, 10), "milk", "soda")
+    results = api.extend(shop, new, workdir=tmp_path, settings=settings)["drs_kfac"]
+    assert steps_of_the_last_task(results, shop) == 8 * 14 // 16
+    assert results["config"]["drs_kfac"]["stability"] == 3
+    earlier = {"train.epochs": 5, "train.min_steps": 500, "drs_kfac.stability": 30}
+    assert results["data"]["earlier_settings"] == [{"num_tasks": 1, "settings": earlier}]
+
+
+def test_what_would_be_learned_wrongly_or_not_at_all(shop, tmp_path):
+    lone = named((10,), "milk")
+    write_task(tmp_path / "lone", lone)
+    for new, settings, cause in (
+        (lone, {}, "has a single class"),
+        (tmp_path / "lone", {}, "has a single class"),
+        (tmp_path / "lone" / "cmilk", {}, "a single class"),
+        (named((10, 10), 1, 2), {}, "the label 1 has no name"),
+        (named((10, 10), "milk", "soda"), {"ewc.stability": 1}, "not among drs_kfac"),
+    ):
+        with pytest.raises(UserError, match=cause):
+            api.extend(shop, new, workdir=tmp_path / "no", settings=settings)
+    assert not (tmp_path / "no").exists()

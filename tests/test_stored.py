@@ -76,3 +76,12 @@ def test_a_finished_workdir_takes_another_task(name, unpack):
     before = np.array(expected["accuracy"], float)
     np.testing.assert_equal(np.array(longer["accuracy"], float)[:, :-1, :-1], before)
     assert api.load("longer").predict(new["x"], "new").class_names == ["new a", "new b"]
+
+
+def test_a_task_added_to_a_run_with_auto_epochs_gets_a_budget_of_its_own(unpack):
+    folder, expected = next(iter(unpack("sweep")[1].items()))
+    arrays = toy.arrays((8, 8), side=2)
+    new = {"x": arrays["x_train"], "y": arrays["y_train"] + 4}
+    settings = {"data.layout": "channels_last"}
+    longer = api.extend(folder, new, workdir="longer", settings=settings)["drs_kfac"]
+    assert longer["gradient_evaluations"][0] - expected["gradient_evaluations"][0] == 500

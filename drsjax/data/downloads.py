@@ -10,13 +10,18 @@ from tqdm import tqdm
 from drsjax.data.catalog import Download
 from drsjax.errors import UserError
 
-_TIMEOUT_SECONDS, _NUM_ROUNDS = 20.0, 3
+_TIMEOUT_SECONDS = 20.0
+_NUM_ROUNDS = 3  # over all the addresses, not counting those that bring more bytes
 # In the first round, a host that stays below this rate gives way to a mirror.
 _SLOW_BYTES_PER_SECOND, _PATIENCE_SECONDS = 250_000, 15.0
 
 
 class _Unusable(Exception):
     """This address did not give the file."""
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
 
 
 def is_whole(path: Path, file: Download) -> bool:
@@ -28,7 +33,7 @@ def is_whole(path: Path, file: Download) -> bool:
 
 def _append(url: str, file: Download, partial: Path, impatient: bool) -> None:
     """Adds to `partial` what it lacks, or as much as arrives."""
-    offset = partial.stat().st_size if partial.exists() else 0
+    offset = _size(partial)
     headers = {"Range": f"bytes={offset}-", "Accept-Encoding": "identity"}
     with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
         if not response.ok:
@@ -62,26 +67,34 @@ def fetch(file: Download, target: Path) -> Path:
     if target.exists():
         raise UserError(f"{target} has the wrong checksum; delete it to download it again")
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f"{target.name}.partial")
+    # Each address has its own part, so that one with other bytes spoils no other's.
+    urls = file.url, *file.mirrors
+    parts = {url: target.with_name(f"{target.name}.part{i}") for i, url in enumerate(urls)}
     causes: dict[str, str] = {}
     num_stalls, most_bytes = 0, 0
     while num_stalls < _NUM_ROUNDS:
         impatient = bool(file.mirrors) and not causes
-        for url in (file.url, *file.mirrors):
+        for url, part in parts.items():
             try:
-                if not partial.exists() or partial.stat().st_size < file.size:
-                    _append(url, file, partial, impatient)
-                if is_whole(partial, file):
-                    return partial.replace(target)
-                partial.unlink()
-                causes[url] = "wrong checksum"
+                if _size(part) < file.size:
+                    _append(url, file, part, impatient)
             except _Unusable as error:
                 causes[url] = str(error)
             except requests.RequestException as error:
                 causes[url] = type(error).__name__
-        size = partial.stat().st_size if partial.exists() else 0
-        num_stalls += size <= most_bytes
-        most_bytes = max(most_bytes, size)
+            else:
+                if is_whole(part, file):
+                    part.replace(target)
+                    for other in parts.values():
+                        other.unlink(missing_ok=True)
+                    return target
+                causes[url] = "wrong checksum"
+        num_bytes = sum(map(_size, parts.values()))
+        num_stalls += num_bytes <= most_bytes
+        most_bytes = max(most_bytes, num_bytes)
+    for part in parts.values():
+        if _size(part) >= file.size:
+            part.unlink()
     raise UserError(
         f"could not get {file.name} ({', '.join(dict.fromkeys(causes.values()))}). The same "
         f"command resumes. Download {file.url} and put it at {target}, or pass "

@@ -77,3 +77,10 @@ def test_linked_folders_are_followed_but_not_in_circles(tmp_path):
     (tmp_path / "data" / "linked").symlink_to(tmp_path / "elsewhere")
     (tmp_path / "elsewhere" / "back").symlink_to(tmp_path / "data")
     assert contents(tmp_path / "data") == {"b": b"2", "linked/a": b"1"}
+
+
+def test_a_name_in_code_page_437(tmp_path):
+    with zipfile.ZipFile(tmp_path / "x.zip", "w") as archive:
+        archive.writestr("caf?/a", b"1")
+    (tmp_path / "x.zip").write_bytes((tmp_path / "x.zip").read_bytes().replace(b"caf?", b"caf\x82"))
+    assert contents(tmp_path / "x.zip") == {"café/a": b"1"}

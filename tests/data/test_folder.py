@@ -111,7 +111,9 @@ def test_an_image_reads_as_a_viewer_shows_it(content, expected):
 def test_sizes_and_colours_are_brought_together(sizes, side, expected, tmp_path):
     grey, red = np.full(sizes[0], 90 * 257 + 3, "u2"), np.full((*sizes[1], 3), (200, 0, 0), "u1")
     contents = {
-        f"{n}/{i}.png": encoded(x) for n, x in (("grey", grey), ("red", red)) for i in (0, 1)
+        f"{split}/{n}/0.png": encoded(x)
+        for n, x in (("grey", grey), ("red", red))
+        for split in ("train", "test")
     }
     x = parse("custom", write(tmp_path, contents), side).x_train
     colours = np.array([[90] * 3, [200, 0, 0]], "u1")[:, None, None]
@@ -143,7 +145,7 @@ def test_large_arrays_shrink_as_large_files_do(tmp_path, rng):
         ("val/notes.txt", b"", "val is an empty split"),
         ("test/emu/0.png", encoded(PICTURE), "class emu has test examples but no training"),
         ("test/0.png", encoded(PICTURE), "test/0.png is not as deep as"),
-        ("extra/bear/0.png", encoded(PICTURE), "a folder extra beside its splits"),
+        ("extra/bear/0.png", encoded(PICTURE), "a folder extra beside its split"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -172,7 +172,7 @@ def test_other_usual_names_a_validation_split_and_unused_arrays():
     arrays = {"train_images": x, "Y_train": y, "val_images": x[:5], "val_labels": y[:5]}
     loaded = data.from_arrays(**arrays, X_test=x[::2], test_labels=y[::2], labels=["a"])
     np.testing.assert_array_equal(loaded.x_train, np.concatenate([x, x[:5]]))
-    assert (loaded.num_validation, loaded.notes) == (5, ("These arrays are not used: labels.",))
+    assert (loaded.num_validation, loaded.notes[0]) == (5, "These arrays are not used: labels.")
     without_test = data.from_arrays(**arrays)
     np.testing.assert_array_equal(without_test.x_test, x[:5])
     assert without_test.num_validation == 0
@@ -194,7 +194,9 @@ def test_an_unsplit_set_loses_no_example_and_tests_every_class_of_every_task(see
 
 
 def test_in_memory_lists_and_text_objects():
-    loaded = data.from_arrays(x=[[1, 2]] * 4, y=np.array(["b", "a"] * 2, object))
+    loaded = data.from_arrays(
+        x=[[1, 2], [3, 4], [5, 6], [7, 8]], y=np.array(["b", "a"] * 2, object)
+    )
     assert loaded.class_names == ("a", "b")
     with pytest.raises(UserError, match="x is not one array"):
         data.from_arrays(x=[[1, 2], [3]], y=[0, 1])

@@ -10,7 +10,7 @@ import pytest
 from formats import pack, parse
 
 from drsjax import data
-from drsjax.data import files, images, npz
+from drsjax.data import decoders, files, npz
 from drsjax.data.readers import casia, idx
 from drsjax.errors import UserError
 
@@ -104,10 +104,10 @@ def test_a_damaged_npz_is_refused_or_unharmed(rng):
 @pytest.mark.filterwarnings("ignore:::PIL")
 def test_a_cut_image_is_refused_or_unharmed(form, rng):
     content = formats.encoded(rng.integers(0, 256, (6, 8, 3), np.uint8), form)
-    whole, refusals = images.decode(content, "file"), 0
+    whole, refusals = decoders.decode(content, "file"), 0
     for size in range(0, len(content), 3):
         try:
-            np.testing.assert_array_equal(images.decode(content[:size], "file"), whole)
+            np.testing.assert_array_equal(decoders.decode(content[:size], "file"), whole)
         except UserError:
             refusals += 1
     assert refusals > len(content) / 6

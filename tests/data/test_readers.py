@@ -3,6 +3,7 @@
 import gzip
 import shutil
 import struct
+import zipfile
 
 import formats
 import numpy as np
@@ -129,7 +130,9 @@ def test_casia(tmp_path):
     np.testing.assert_equal(
         (dataset.x_test[:2, ..., 0], dataset.y_test), ([wide, tall], [2, 3, 0, 1])
     )
-    assert len(parse("casia", tmp_path / "train").x_test) == 4
+    another = formats.gnt(*((name, np.full((4, 4), i)) for i, name in enumerate("啊座!A")))
+    unsplit = parse("casia", write(tmp_path / "train", {"1004-f.gnt": another}))
+    assert sorted(set(unsplit.y_test)) == [0, 1, 2, 3]
 
 
 def test_omniglot_tests_on_unseen_drawers(tmp_path):
@@ -205,3 +208,16 @@ def test_a_bad_file_is_named(name, make, file, content, cause, tmp_path):
 def test_the_wrong_data_is_refused(name, tmp_path):
     with pytest.raises(UserError, match=r"expected|has no IDX file"):
         parse(name, formats.cifar_binary(tmp_path))
+
+
+def test_casia_never_trains_on_its_test_writers(tmp_path):
+    folder = formats.casia(tmp_path)
+    (folder / "Gnt1.1TrainPart1.zip").unlink()
+    with pytest.raises(UserError, match="only CASIA's test writers"):
+        parse("casia", folder)
+    with zipfile.ZipFile(folder / "HWDB1.1trn_gnt.zip", "w") as archive:
+        archive.writestr("HWDB1.1trn_gnt.alz", b"ALZ\1")
+    with pytest.raises(UserError, match=r"trn_gnt\.alz is an archive that drsjax can't open"):
+        parse("casia", folder)
+    (tmp_path / "train").rename(folder / "train")
+    assert len(parse("casia", folder).x_train) == 12
