@@ -52,6 +52,11 @@ class Experiment:
             **{k: dataclasses.asdict(v) for k, v in sections.items()},
         }
 
+    def up_to_revision(self, revision: int) -> "Experiment":
+        """With rules for the data that are no newer than those that a workdir began with."""
+        dealing = dataclasses.replace(self.data, revision=min(self.data.revision, revision))
+        return dataclasses.replace(self, data=dealing)
+
     def decided(self, problem: Problem) -> "Experiment":
         """With each "auto" as `problem` has it. Refuses a method that does not suit the problem."""
         for name, settings in self.methods.items():
@@ -71,7 +76,7 @@ def _continuing(experiment: Experiment, root: Path) -> Experiment:
                 listed = ", ".join(f"{key}={value}" for key, value in kept.items())
                 print(f"{name} keeps the defaults that it began with: {listed}.")
                 methods[name] = dataclasses.replace(settings, **kept)
-    dealing = workdir.continuing(experiment.data, root)
+    dealing = experiment.up_to_revision(workdir.data_revision(root)).data
     begun = (workdir.read_json(path, "config")["config"] for path in root.glob("*/run.json"))
     if any("output_multiple" not in config["data"] for config in begun):  # before 0.4.0
         dealing = dataclasses.replace(dealing, output_multiple=1)

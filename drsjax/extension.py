@@ -268,7 +268,7 @@ def extend(
     """Trains or resumes, in the workdir `root`, the finished methods of `source` on `new`."""
     if root.resolve().is_relative_to(source.resolve()):
         raise UserError(f"--workdir must lie outside {source}, which stays as it is")
-    plans = _plans(source, methods, new, workdir.continuing(DataSettings(), root).revision)
+    plans = _plans(source, methods, new, workdir.data_revision(root))
     first = next(iter(plans.values()))
     own, count = first.problem.streams[0], len(first.old.streams[0].names)
     with workdir.claim(root, {name: plan.run for name, plan in plans.items()}):

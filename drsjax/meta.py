@@ -43,7 +43,8 @@ def _check_disjoint(problem: Problem, meta: Dataset, x: np.ndarray, name: str) -
 def groups(problem: Problem, name: str, settings: Any, cached: bool = False) -> Dataset:
     """The meta-training data in the stream's form. An example is 2 x shots images of one class."""
     like, size = inputs.of(problem.dataset, problem.data.name), 2 * settings.shots
-    source = DataSettings(settings.meta_data, settings.meta_path, revision=problem.data.revision)
+    # Its splits are joined again below, so copies need not be kept on one side.
+    source = DataSettings(settings.meta_data, settings.meta_path, revision=1)
     with naming(f"{name}.meta_data {settings.meta_data} (see also {name}.meta_path)"):
         meta = data.load(source, cached=cached)
         x, y = (

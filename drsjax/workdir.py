@@ -1,7 +1,6 @@
 """A workdir holds one experiment: a folder for each method, all on the same config and data."""
 
 import contextlib
-import dataclasses
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -101,14 +100,12 @@ def check(root: Path, runs: Mapping[str, Mapping[str, Any]]) -> None:
         read_json(root / "summary.json", "methods")
 
 
-def continuing(data: DataSettings, root: Path) -> DataSettings:
-    """`data`, under the rules that the runs or cells in `root` began with."""
+def data_revision(root: Path) -> int:
+    """The newest `data.revision` among the runs or cells in `root`, or today's if it has none."""
     patterns = "*/run.json", "*/*/seed_*/run.json", "trials/*/*/seed_*/run.json"
-    first = next((path for pattern in patterns for path in root.glob(pattern)), None)
-    if first is None:
-        return data
-    revision = min(data.revision, read_run(first)["config"]["data"]["revision"])
-    return dataclasses.replace(data, revision=revision)
+    paths = (path for pattern in patterns for path in root.glob(pattern))
+    revisions = (read_run(path)["config"]["data"]["revision"] for path in paths)
+    return max(revisions, default=DataSettings.revision)
 
 
 @contextlib.contextmanager

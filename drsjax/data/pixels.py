@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from PIL import Image
 
+from drsjax.data.dataset import check_size
 from drsjax.errors import UserError
 
 Encoding = tuple[int, int]  # The values of black and white.
@@ -85,7 +86,9 @@ def _rounded(x: np.ndarray, ends: Encoding) -> np.ndarray:
 
 def as_floats(x: np.ndarray) -> np.ndarray:
     """`x`, contiguous, in the smaller of float32 and float64 that holds any value of its type."""
-    return np.ascontiguousarray(x, np.float32 if np.can_cast(x.dtype, np.float32) else np.float64)
+    dtype = np.dtype(np.float32 if np.can_cast(x.dtype, np.float32) else np.float64)
+    check_size(x.size * dtype.itemsize)
+    return np.ascontiguousarray(x, dtype)
 
 
 def needs_float64(x: np.ndarray) -> bool:

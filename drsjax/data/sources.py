@@ -26,6 +26,11 @@ def from_arrays(layout: str = "auto", /, **arrays: Any) -> Dataset:
     return holdout.completed(_narrowed(npz.from_arrays(layout, **arrays)))
 
 
+def _from_named_arrays(settings: DataSettings, arrays: Mapping[str, Any]) -> Dataset:
+    dataset = _narrowed(npz.from_arrays(settings.layout, **arrays), settings.revision)
+    return images.resize(dataset, settings.image_size, reduce_large=settings.name == "custom")
+
+
 def _from_files(origin: reading.Origin, cached: bool) -> Dataset:
     # The cache's file format has no package for Windows.
     if (cached or origin.is_official) and importlib.util.find_spec("array_record"):
@@ -52,13 +57,12 @@ def load(
     if name == "fashion_mnist_sample" and arrays is None:
         path = path or _SAMPLE
     with naming(path or (name if arrays is None else "arrays")):
-        if path and (path.suffix.lower() == ".npz" or name == "fashion_mnist_sample"):
-            arrays = npz.load(path)
-        if arrays is None:
-            dataset = _from_files(reading.Origin(name, path, settings.image_size), cached)
+        if arrays is not None:
+            dataset = _from_named_arrays(settings, arrays)
+        elif path and (path.suffix.lower() == ".npz" or name == "fashion_mnist_sample"):
+            dataset = _from_named_arrays(settings, npz.load(path))
         else:
-            dataset = _narrowed(npz.from_arrays(settings.layout, **arrays), settings.revision)
-            dataset = images.resize(dataset, settings.image_size, reduce_large=name == "custom")
+            dataset = _from_files(reading.Origin(name, path, settings.image_size), cached)
         dataset = holdout.completed(dataset, settings.revision)
     if name != "custom" or dataset.holds_vectors:
         return dataset

@@ -1,6 +1,5 @@
 """Runs the cells of a sweep that its workdir lacks."""
 
-import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -40,9 +39,9 @@ class Plan(NamedTuple):
 def plan(points: Sequence[Point], root: Path, loader: Loader) -> Plan:
     """Writes nothing. If no cell at all can be made, that is bad input."""
     folders, found = cells.Folders(root), Plan({}, {}, [])
+    revision = workdir.data_revision(root)
     for point in points:
-        dealing = workdir.continuing(point.experiment.data, root)
-        point = point._replace(experiment=dataclasses.replace(point.experiment, data=dealing))
+        point = point._replace(experiment=point.experiment.up_to_revision(revision))
         for seed in point.experiment.seeds:
             try:
                 problem, seen = loader.problem(point.experiment, [seed])

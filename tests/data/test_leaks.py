@@ -48,6 +48,8 @@ def test_a_held_out_folder_is_a_split(names, sizes, layout, tmp_path, rng):
         ("trainval", "final"),
         ("train_val", "test"),
         ("learn", "test"),
+        ("train", "train_holdout"),
+        ("train", "trainval"),
         ("train", "val", "test", "holdout"),
     ],
 )

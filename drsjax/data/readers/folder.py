@@ -61,7 +61,8 @@ def _role(name: str) -> str:
         for role, pattern in _SPLIT_WORDS.items()
         if any(re.fullmatch(f"({pattern})({_SUFFIXES})?", word) for word in _words(name))
     }
-    roles = roles - {"held out"} or roles
+    if roles & {"val", "test"}:
+        roles.discard("held out")
     return roles.pop() if len(roles) == 1 else ""
 
 
@@ -81,7 +82,7 @@ def _splits(names: set[str]) -> dict[str, str]:
 
 def _check_no_split(names: set[str]) -> None:
     """Refuses a level of tasks that may be splits, whose held-out images would be trained on."""
-    kinds = {name: _role(name) or "train" * _may_train(name) for name in sorted(names)}
+    kinds = {name: _role(name) or "unclear" * _may_train(name) for name in sorted(names)}
     if len(set(kinds.values())) > 1:
         split = next(name for name in kinds if kinds[name])
         extra = min((name for name in kinds if name != split), key=_role)
