@@ -136,7 +136,11 @@ def _prepared(source: reading.Origin) -> DrsjaxImages:
             shutil.rmtree(abandoned)
         if not builder.data_path.exists():
             config = tfds.download.DownloadConfig(try_download_gcs=False)
-            builder.download_and_prepare(download_config=config)
+            try:
+                builder.download_and_prepare(download_config=config)
+            except RuntimeError as error:  # how ArrayRecord reports a full disk
+                cause = str(error).partition("; writing")[0]
+                raise UserError(f"can't write the cache in {root}: {cause}") from error
     return builder
 
 

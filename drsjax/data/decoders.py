@@ -61,15 +61,15 @@ def _over_white(bands: np.ndarray, white: float, premultiplied: bool = False) ->
 
 def _has_alpha(page: tifffile.TiffPage, bands: np.ndarray, white: float) -> bool:
     """Many programs call any fourth band alpha, or leave it unnamed, so its values must agree."""
-    if page.extrasamples == (EXTRASAMPLE.UNSPECIFIED,):
-        return False
-    looks_like_alpha = np.isin(bands[..., -1], (0, white)).mean() >= _MIN_CLEAR_OR_OPAQUE
-    if page.extrasamples and not looks_like_alpha and np.ptp(bands[..., -1]) > 0:
+    last = bands[..., -1]
+    if page.extrasamples in ((), (EXTRASAMPLE.UNSPECIFIED,)):
+        return bool((last == white).all())  # mere padding
+    if np.ptp(last) > 0 and np.isin(last, (0, white)).mean() < _MIN_CLEAR_OR_OPAQUE:
         raise UserError(
             "calls its last band alpha, but that looks like a measurement, such as infrared; mark "
             "the band as unspecified, or give the images as arrays"
         )
-    return bool(page.extrasamples) or bool((bands[..., -1] == white).all())
+    return True
 
 
 def _scientific_tiff(content: bytes) -> np.ndarray | None:

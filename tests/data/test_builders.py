@@ -341,3 +341,12 @@ def test_clearing_deletes_own_data_and_keeps_the_downloads(served, tmp_path, cap
     assert cli.main(["clear-cache"]) == 0
     assert capsys.readouterr().out.count("Deleted") == 2
     assert (files_under(tmp_path / "tfds"), own.exists()) == (official, False)
+
+
+def test_a_cache_without_room_gets_one_line(tmp_path, monkeypatch):
+    def no_room(*_, **__):
+        raise RuntimeError("write() failed: No space left on device; writing train0")
+
+    monkeypatch.setattr(builders.DrsjaxImages, "download_and_prepare", no_room)
+    with pytest.raises(UserError, match=r"can't write the cache in .*No space left on device$"):
+        cached("cifar100", cifar_binary(tmp_path))

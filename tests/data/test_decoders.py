@@ -34,6 +34,7 @@ def tiff(*pages, **options):
         (tiff(RGB, RGB[::2, ::2]), RGB),
         (tiff(np.rot90(RGB), extratags=[(274, "H", 1, 6)]), RGB),
         (tiff(OPAQUE, photometric="rgb", extrasamples=["unassalpha"]), RGB),
+        (tiff(OPAQUE, photometric="rgb", extrasamples=["unspecified"]), RGB),
         (tiff(DEEP, photometric="rgb", extrasamples=["unspecified"]), DEEP),
         (tiff(65535 - GREY[..., 0], photometric="miniswhite"), GREY),
         (imagecodecs.png_encode(RGB), RGB),
