@@ -197,9 +197,8 @@ def _run(arguments: Sequence[str] | None) -> None:
     if command == "predict":
         _predict(**options)
     elif command == "clear-cache":
-        print(
-            *([f"Deleted {path}" for path in api.clear_cache()] or ["Nothing is cached."]), sep="\n"
-        )
+        deleted = [f"Deleted {path}" for path in api.clear_cache()]
+        print("\n".join(deleted) or "Nothing is cached.")
     elif command == "check":
         _contract(**options)
     elif command in ("sweep", "tune"):

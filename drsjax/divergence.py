@@ -10,16 +10,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from drsjax._trees import require_real
+
 Gaussian = tuple[ArrayLike, ArrayLike]
 
 # `renyi_extended` leaves the divergence where the blended variance is this share of the prior's.
 _MIN_BLEND = 0.05
-
-
-def require_real(*trees: object) -> None:
-    """Refuses complex means and deviations, for which these formulas do not hold."""
-    if any(map(jnp.iscomplexobj, jax.tree.leaves(trees))):
-        raise TypeError("the Rényi divergence of Gaussians takes real arrays, not complex ones")
 
 
 def _log1p_over(u: Array) -> Array:
@@ -54,7 +50,7 @@ def renyi_gaussian(posterior: Gaussian, prior: Gaussian, alpha: ArrayLike) -> Ar
         >>> float(renyi_gaussian((1.0, 0.0), (0.0, 0.0), alpha=2.0))
         1.0
     """
-    require_real(posterior, prior, alpha)
+    require_real("the Gaussians and alpha", posterior, prior, alpha)
     distance = jnp.subtract(posterior[0], prior[0]) * jnp.exp(-1.0 * prior[1])
     log_ratio = 1.0 * jnp.subtract(posterior[1], prior[1])
     t = jnp.minimum(log_ratio, max_log_ratio(log_ratio.dtype))
@@ -75,7 +71,7 @@ def renyi_extended(posterior: Gaussian, prior: Gaussian, alpha: ArrayLike) -> Ar
 
     It equals the divergence where S >= 0.05, and follows its tangent in t from there.
     """
-    require_real(posterior, prior, alpha)
+    require_real("the Gaussians and alpha", posterior, prior, alpha)
     mean, log_std = posterior[0], 1.0 * jnp.asarray(posterior[1])
     above_one = jnp.greater(alpha, 1)
     edge = 0.5 * jnp.log((alpha - _MIN_BLEND * above_one) / jnp.where(above_one, alpha - 1, 1))
@@ -91,7 +87,7 @@ def renyi_extended(posterior: Gaussian, prior: Gaussian, alpha: ArrayLike) -> Ar
 
 def variance_weights(prior_log_std: ArrayLike) -> Array:
     """The paper's weights, w_i = var_i / sum_j var_j, along the last axis."""
-    require_real(prior_log_std)
+    require_real("prior_log_std", prior_log_std)
     return jax.nn.softmax(2.0 * jnp.asarray(prior_log_std))
 
 

@@ -160,5 +160,5 @@ def run(
                 outputs.write_probe(root / name, problem, name, settings, state)
                 outputs.finish(root / name, found, progress.seconds)
         finished, summary = outputs.summarise(root, list(runs))
-    print("", terminal.table(summary), *terminal.warnings(finished), sep="\n", flush=True)
+    print(terminal.with_warnings(terminal.table(summary), finished), flush=True)
     return finished

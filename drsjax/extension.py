@@ -285,11 +285,5 @@ def extend(
             if outputs.begin(root / name, plan.run, plan.problem, run):
                 _train(plan, root / name, run)
         finished, _ = outputs.summarise(root, list(plans))
-    print(
-        "",
-        terminal.added_tasks(finished, count),
-        *terminal.warnings(finished),
-        sep="\n",
-        flush=True,
-    )
+    print(terminal.with_warnings(terminal.added_tasks(finished, count), finished), flush=True)
     return finished

@@ -16,6 +16,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from drsjax import curvature, splitting
+from drsjax._trees import require_real
 from drsjax.curvature import Fisher, Memory, PyTree
 from drsjax.models import probes
 
@@ -61,8 +62,7 @@ def fisher(
     examples = np.asarray(inputs)
     if not len(examples):
         raise ValueError("a Fisher needs at least one example")
-    if any(map(jnp.iscomplexobj, jax.tree.leaves((params, examples)))):
-        raise TypeError("a Fisher needs real parameters and inputs, not complex ones")
+    require_real("the parameters and inputs of a Fisher", params, examples)
     probe, size = probes.build(apply), min(batch_size, len(examples))
     options: dict[str, Any] = {"positions": positions, "sketched": sketched}
     sums = jax.jit(functools.partial(curvature.batch_sums, probe, score, **options))

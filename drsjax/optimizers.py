@@ -11,6 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from drsjax import splitting
+from drsjax._trees import is_masked
 
 PyTree = Any
 
@@ -123,9 +124,6 @@ def solution(state: optax.OptState, params: PyTree, prox: splitting.Prox) -> PyT
 
     def is_ours(node: Any) -> bool:
         return isinstance(node, DouglasRachfordState)
-
-    def is_masked(node: Any) -> bool:
-        return isinstance(node, optax.MaskedNode)
 
     states = list(filter(is_ours, jax.tree.leaves(state, is_ours)))
     if len(states) != 1:

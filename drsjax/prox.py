@@ -15,29 +15,21 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from drsjax import _renyi_prox, divergence, kronecker
+from drsjax import _renyi_prox, kronecker
+from drsjax._trees import is_masked, require_real
 
 PyTree = Any
 
 
-def _is_masked(node: Any) -> bool:
-    return isinstance(node, optax.MaskedNode)
-
-
 def _spread(prefix: PyTree, tree: PyTree) -> PyTree:
     """`prefix`, shaped like `tree`, in which `optax.partition` may have masked whole branches."""
-    if jax.tree_util.treedef_is_leaf(jax.tree.structure(prefix)) or _is_masked(tree):
+    if jax.tree_util.treedef_is_leaf(jax.tree.structure(prefix)) or is_masked(tree):
         return jax.tree.map(lambda _: prefix, tree)
     return jax.tree.map(_spread, prefix, tree, is_leaf=lambda node: node is not prefix)
 
 
 def _map(function: Callable[..., Any], tree: PyTree, *prefixes: PyTree) -> PyTree:
     return jax.tree.map(function, tree, *(_spread(prefix, tree) for prefix in prefixes))
-
-
-def _require_real(step_size: ArrayLike, weight: PyTree) -> None:
-    if any(map(jnp.iscomplexobj, jax.tree.leaves((step_size, weight)))):
-        raise TypeError("step_size and weight must be real, not complex")
 
 
 def quadratic(
@@ -51,7 +43,7 @@ def quadratic(
         >>> float(quadratic(4.0, 1.0, center=2.0))
         3.0
     """
-    _require_real(step_size, weight)
+    require_real("step_size and weight", step_size, weight)
     return _map(lambda v, w, c: c + (v - c) / (1 + step_size * w), v, weight, center)
 
 
@@ -69,7 +61,7 @@ def l1(v: PyTree, step_size: ArrayLike, *, weight: PyTree = 1.0, center: PyTree 
         threshold = step_size * w
         return jnp.where(jnp.abs(v - c) < threshold, c, v - jnp.sign(v - c) * threshold)
 
-    _require_real(step_size, weight)
+    require_real("step_size and weight", step_size, weight)
     return _map(shrink, v, weight, center)
 
 
@@ -104,7 +96,7 @@ def kronecker_quadratic(
         # Subtracting the shrinkage leaves v exactly as it is where there is no curvature.
         return v - kronecker.apply(share, pair[0], pair[1], v - c)
 
-    _require_real(step_size, weight)
+    require_real("step_size and weight", step_size, weight)
     return jax.tree.map(shrink, v, factors, _spread(weight, v), _spread(center, v))
 
 
@@ -136,7 +128,7 @@ def renyi_gaussian(
         >>> print(f"{mean:.4f} {log_std:.4f}")
         0.6811 -0.3416
     """
-    divergence.require_real(v, step_size, prior, alpha, weight)
+    require_real("the arguments of the Rényi prox", v, step_size, prior, alpha, weight)
     convex = isinstance(alpha, int | float) and alpha >= 1
 
     def solve(m0: Array, l0: Array, mp: Array, lp: Array, w: Array) -> tuple[Array, Array]:

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.extend.core import Literal
+from jax.extend.core import Literal, jaxprs_in_params
 
 from drsjax import _nystrom, api, kronecker, methods, prox
 from drsjax.methods import finetune
@@ -38,7 +38,7 @@ def with_tf32(function, *arguments):
 
 
 def coarse_products(program):
-    inner = (p for e in program.eqns for p in jax.core.jaxprs_in_params(e.params))
+    inner = (p for e in program.eqns for p in jaxprs_in_params(e.params))
     return sum(map(is_coarse, program.eqns)) + sum(map(coarse_products, inner))
 
 

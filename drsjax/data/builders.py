@@ -88,10 +88,8 @@ class DrsjaxImages(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         if sum(map(len, parts)) != count:
             raise EOFError("examples are missing")
         x = np.empty((count, *self.info.metadata["image_shape"]), self.info.metadata["image_type"])
-        rows, (y, groups) = (
-            x.reshape(count, math.prod(x.shape[1:])).view(np.uint8),
-            np.empty((2, count), np.int32),
-        )
+        rows = x.reshape(count, math.prod(x.shape[1:])).view(np.uint8)
+        y, groups = np.empty((2, count), np.int32)
         for row, example in enumerate(part[i] for part in parts for i in range(len(part))):
             rows[row], y[row], groups[row] = example["image"], example["label"], example["group"]
         return x, y, groups

@@ -3,7 +3,7 @@
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from drsjax.data import cache, catalog, downloads, files, images
+from drsjax.data import cache, catalog, files, images
 from drsjax.data.dataset import Dataset
 
 
@@ -31,6 +31,8 @@ class Origin(NamedTuple):
         return self.image_size or self._entry.side
 
     def _download(self, file: catalog.Download) -> Path:
+        from drsjax.data import downloads  # Most commands need no HTTP library.
+
         # TFDS's folder for files downloaded by hand. MNIST's names recur in Fashion-MNIST.
         folder = f"drsjax_{self.name}" if len(self._entry.downloads) > 1 else ""
         place = Path("downloads", "manual", folder, file.name)

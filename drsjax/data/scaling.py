@@ -27,7 +27,7 @@ def of_sample(x: np.ndarray, revision: int = 2) -> np.ndarray:
 
 def completed(scaling: np.ndarray, x: np.ndarray, tasks: Sequence[np.ndarray]) -> np.ndarray:
     """`scaling`, with the channels that first leave their blank in these tasks' examples of `x`."""
-    mean, deviation, blank = scaling = scaling.copy()
+    mean, deviation, blank = scaling.copy()
     rows, columns = np.arange(x.shape[1]), np.arange(x.shape[2])
     for examples in tasks:
         unknown = np.flatnonzero(deviation == 0)
@@ -40,7 +40,7 @@ def completed(scaling: np.ndarray, x: np.ndarray, tasks: Sequence[np.ndarray]) -
             was_missing = (np.ptp(values, axis=(0, 1, 2)) > 0) & (np.abs(shift) > _FAR * spread)
             mean[channels] += np.where(was_missing, shift, 0)
             deviation[channels] = np.where(was_missing, spread, np.hypot(shift, spread))
-    return scaling
+    return np.array([mean, deviation, blank])
 
 
 def for_device(

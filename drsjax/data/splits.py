@@ -41,10 +41,14 @@ def divided(whole: Split, names: np.ndarray) -> dict[str, Split]:
     }
 
 
+def words(name: str) -> list[str]:
+    """The words of a name such as seg_train or TestSet, in lower case."""
+    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", name)]
+
+
 def split_named(name: str) -> str:
     """Which of "train", "val" and "test" a word in `name` stands for; "" for none or several."""
-    words = re.findall("[A-Z]?[a-z]+|[A-Z]+", name)
-    found = {_SPLIT_WORDS.get(word.lower(), "") for word in words} - {""}
+    found = {_SPLIT_WORDS.get(word, "") for word in words(name)} - {""}
     return found.pop() if len(found) == 1 else ""
 
 

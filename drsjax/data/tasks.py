@@ -30,12 +30,7 @@ class _Dealer(NamedTuple):
     seed: int
     first: int
     divider: holdout.Divider
-
-    @property
-    def all_classes(self) -> np.ndarray:
-        if self.settings.revision == 1:
-            return np.arange(len(self.dataset.class_names))
-        return np.unique(self.dataset.y_train)
+    all_classes: np.ndarray
 
     def random(self, purpose: Purpose, *keys: int) -> np.random.RandomState:
         return stream.random(self.seed, purpose, *keys)
@@ -78,15 +73,14 @@ class _Dealer(NamedTuple):
         for name, train, _, test in zip(names, *pools, strict=True):
             if not len(train):
                 raise UserError(f"class {name} has no training examples")
-            if (
-                not len(test)
-                and (self.dataset.x_train[train] == self.dataset.x_train[train[0]]).all()
-            ):
+            if len(test):
+                continue
+            x = self.dataset.x_train[train]
+            if (x == x[0]).all():
                 raise UserError(
                     f"class {name} has only one distinct example, and needs another to test on"
                 )
-            if not len(test):
-                raise UserError(f"class {name} has no test examples")
+            raise UserError(f"class {name} has no test examples")
         return [
             _Task("", own, [np.concatenate([pool[c] for c in own]) for pool in pools])
             for own in self.shuffled(len(names), "classes")
@@ -183,7 +177,10 @@ def deal(dataset: Dataset, settings: DataSettings, seed: int, first: int = 0) ->
     """One seed's tasks, which follow `first` others. No setting may still be "auto"."""
     if (total := first + settings.num_tasks) > (limit := _MAX_TASKS[settings.revision]):
         raise UserError(f"data.num_tasks is {total:,}; the limit is {limit:,}")
-    dealer = _Dealer(dataset, settings, seed, first, holdout.Divider(dataset))
+    all_classes = np.arange(len(dataset.class_names))
+    if settings.revision > 1:  # A class that only the test split has gets no output.
+        all_classes = np.unique(dataset.y_train)
+    dealer = _Dealer(dataset, settings, seed, first, holdout.Divider(dataset), all_classes)
     tasks: list[_Task] = getattr(dealer, settings.tasks)()
     splits = []
     for split, (purpose, size) in enumerate(zip(stream.SPLITS, settings.task_sizes, strict=True)):

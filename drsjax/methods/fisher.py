@@ -188,6 +188,7 @@ def merged(settings: FisherSettings, memory: Memory) -> Memory:
 def is_anchored(trial: Trial) -> bool:
     """Each task leaves the anchor at its weights, and adds to the curvature."""
     states = trial.states[1:]
-    traces = [sum(np.trace(g) for _, g in own.memory.total.layers.values()) for own in trial.states]
+    totals = (state.memory.total.layers.values() for state in trial.states)
+    traces = [float(sum(curvature.trace(a) for a, _ in layers)) for layers in totals]
     gaps = [flat(own.memory.anchor) - flat(learner.shared(own.params)) for own in states]
     return not np.any(gaps) and bool((np.diff(traces) > 0).all())

@@ -55,7 +55,7 @@ def added_tasks(finished: Mapping[str, Mapping[str, Any]], first: int) -> str:
     return f"{title}. Earlier tasks have no data here, and are not tested.\n\n{body}"
 
 
-def warnings(runs: Mapping[str, results.Results]) -> list[str]:
-    """A line for each of the labelled runs that scores no better than chance."""
+def with_warnings(scores: str, runs: Mapping[str, results.Results]) -> str:
+    """The table `scores`, then a line for each labelled run that is no better than chance."""
     lines = (f"{label} {text}" for label, run in runs.items() for text in results.at_chance(run))
-    return [f"Warning   {printable(line)}" for line in lines]
+    return "\n".join(["", scores, *(f"Warning   {printable(line)}" for line in lines)])

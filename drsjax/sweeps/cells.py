@@ -59,10 +59,8 @@ class Loader:
         if self._dataset is None or key != self._key:
             self._dataset, self._seen = None, {}  # The host may have no room for two.
             try:
-                self._key, self._dataset = (
-                    key,
-                    data.load(own, self.arrays, experiment.run.cache_data),
-                )
+                self._dataset = data.load(own, self.arrays, experiment.run.cache_data)
+                self._key = key
             except UserError as error:
                 self._dataset = error
         if isinstance(self._dataset, UserError):

@@ -105,7 +105,7 @@ def show(outcome: Outcome) -> None:
     """Prints the scores, then each error with the cells that it stopped."""
     if outcome.results:
         summary = {k: results.summarise({"": run})[""] for k, run in outcome.results.items()}
-        print("", terminal.table(summary), *terminal.warnings(outcome.results), sep="\n")
+        print(terminal.with_warnings(terminal.table(summary), outcome.results))
     for message in dict.fromkeys(outcome.errors.values()):
         names = "; ".join(name for name, own in outcome.errors.items() if own == message)
         print(printable(f"Failed: {names}: {message}"), flush=True)

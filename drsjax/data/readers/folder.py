@@ -12,10 +12,11 @@ import numpy as np
 from drsjax.data import files, images, pixels
 from drsjax.data.dataset import Dataset
 from drsjax.data.files import File, Listing
-from drsjax.data.splits import Convert, Split, assemble, divided, natural_key
+from drsjax.data.splits import Convert, Split, assemble, divided, natural_key, words
 from drsjax.errors import UserError
 
 _LAYOUTS = "CLASS/*, train|val|test/CLASS/*, or one such folder for each task"
+# More than `splits.split_named` knows, since a folder that is missed would be trained on.
 _SPLIT_WORDS = {
     "train": "train|training|trn",
     "val": "val|valid|validation|validate|dev|devel|development",
@@ -50,8 +51,7 @@ def _in_class_folders(photos: list[File]) -> list[File]:
 
 
 def _words(name: str) -> list[str]:
-    words = " ".join(re.findall("[A-Z]?[a-z]+|[A-Z]+", name)).lower()
-    return re.sub(r"\b(hold|held) out", r"\1out", words).split()
+    return re.sub(r"\b(hold|held) out", r"\1out", " ".join(words(name))).split()
 
 
 def _role(name: str) -> str:
