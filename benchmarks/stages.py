@@ -12,8 +12,9 @@ from typing import Any
 import jax
 
 from benchmarks import images, race
-from drsjax import data, problems
-from drsjax.driver import Driver
+from drsjax import data
+from drsjax.engine import problems
+from drsjax.engine.driver import Driver
 from drsjax.methods import METHODS
 from drsjax.settings import DataSettings, ModelSettings, RunSettings, TrainSettings
 
@@ -29,11 +30,13 @@ def _driver(
     num_seeds: int = 1,
     validation_fraction: float = 0.1,
     seeds_at_once: int = 0,
+    optimizer: str = "adam",
 ) -> Driver:
     settings = DataSettings(num_tasks=num_tasks, validation_fraction=validation_fraction)
     shared = settings, ModelSettings(encoder), TrainSettings(epochs)
     problem = problems.build(dataset, *shared, range(num_seeds))
-    return problem.driver(method, METHODS[method].Settings(), RunSettings(seeds_at_once))
+    chosen = METHODS[method].Settings(optimizer=optimizer)
+    return problem.driver(method, chosen, RunSettings(seeds_at_once))
 
 
 def _dataset(*sizes: int) -> data.Dataset:
@@ -41,11 +44,19 @@ def _dataset(*sizes: int) -> data.Dataset:
     return data.from_arrays(**arrays)
 
 
-def steps(encoder: str, num_steps: int, num_seeds: int = 1) -> Iterator[race.Sample]:
-    """`num_steps` of `finetune` (a multiple of 10) in each round, with all seeds in one `vmap`."""
+def steps(
+    encoder: str,
+    num_steps: int,
+    num_seeds: int = 1,
+    optimizer: str = "adam",
+    method: str = "finetune",
+) -> Iterator[race.Sample]:
+    """`num_steps` (a multiple of 10) in each round, with all seeds in one `vmap`."""
     dataset = _dataset(10, 64, 1)  # 10 steps an epoch
     start = time.perf_counter()
-    driver = _driver("finetune", encoder, dataset, 1, num_steps // 10, num_seeds, 0, num_seeds)
+    driver = _driver(
+        method, encoder, dataset, 1, num_steps // 10, num_seeds, 0, num_seeds, optimizer
+    )
     states = driver.init()
     driver.begin_task(states, 0)
     driver.train(states, 0, seconds=0)

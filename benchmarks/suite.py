@@ -13,6 +13,10 @@ from benchmarks.race import Contestant, Record, race, race_afresh, ratios, sprea
 # The steps in a round, and the tasks in a whole run: about a second, and minutes, on two cores.
 STEPS = {"mlp": 100, "paper_cnn": 150, "small_cnn": 150, "alexnet": 20, "resnet18": 10}
 TASKS = {"mlp": 10, "paper_cnn": 10, "small_cnn": 10, "alexnet": 3, "resnet18": 1}
+_OPTIMIZER_STEPS = {
+    "adam": {"mlp": 100, "small_cnn": 150, "alexnet": 20},
+    "muon": {"small_cnn": 50, "pooled_narrow": 50, "pyramid_wide": 10},
+}
 
 
 class Options(NamedTuple):
@@ -100,6 +104,28 @@ def steps(options: Options) -> Result:
                 "Peak, MB": _both(*pair, "peak_mb"),
             }
         )
+    return result
+
+
+def optimizers(options: Options) -> Result:
+    """A training step with our Adam and Muon, against Optax's. Pairs are ours / Optax's."""
+    result = Result([], {})
+    for optimizer, steps_by_encoder in _OPTIMIZER_STEPS.items():
+        for encoder, count in steps_by_encoder.items():
+            contestants: dict[str, Contestant] = {
+                "ours": ("stages.steps", encoder, count, 1, optimizer),
+                "optax": ("optax_peers.steps", encoder, count, optimizer),
+            }
+            records = race(contestants, options.rounds or 7)
+            result.records[f"{optimizer} {encoder}"] = records
+            result.rows.append(
+                {
+                    "Optimiser": optimizer,
+                    "Encoder": encoder,
+                    "Step, ms": _both(records["ours"], records["optax"], "step_ms", 1),
+                    "Ratio": _ratio(records["ours"], records["optax"], "step_ms"),
+                }
+            )
     return result
 
 
@@ -231,5 +257,5 @@ def gpu(options: Options) -> Result:
 
 BENCHMARKS: dict[str, Callable[[Options], Result]] = {
     benchmark.__name__: benchmark
-    for benchmark in (steps, avalanche, overhead, seeds, tasks, examples, restart, gpu)
+    for benchmark in (steps, optimizers, avalanche, overhead, seeds, tasks, examples, restart, gpu)
 }

@@ -5,7 +5,7 @@ python experiments/main.py --config=configs/cifar10.py
 
 from ml_collections import ConfigDict
 
-from drsjax.config import default_config, set_baselines
+from drsjax.config import default_config
 
 
 def get_config() -> ConfigDict:
@@ -17,5 +17,5 @@ def get_config() -> ConfigDict:
     config.train.epochs = 20
     config.train.crop = 3
     config.train.flip = True
-    set_baselines(config, sbmcl={"meta_data": "cifar100"})
+    config.sbmcl.meta_data = "cifar100"
     return config

@@ -14,7 +14,7 @@ def get_config() -> ConfigDict:
     config.data.num_tasks = 10
     config.model.encoder = "small_cnn"
     config.train.epochs = 10
-    # The winners of experiments/tune_cifar100_small.py, where they are not the defaults.
+    # The best trials of results/cifar100_small_tuning.json, where they are not the defaults.
     config.finetune.rate_factor = 0.125
     config.single.rate_factor = 2.0
     config.joint.rate_factor = 0.5

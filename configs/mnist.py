@@ -5,7 +5,7 @@ python experiments/main.py --config=configs/mnist.py
 
 from ml_collections import ConfigDict
 
-from drsjax.config import default_config, set_baselines
+from drsjax.config import default_config
 
 
 def get_config() -> ConfigDict:
@@ -20,30 +20,27 @@ def get_config() -> ConfigDict:
     config.drs_kfac.stability = 80.0
     config.drs_paper.rate_factor = 1.0
     config.finetune.rate_factor = 0.0625
-    # The winners of experiments/tune_baselines.py on `mnist_small`.
-    set_baselines(
-        config,
-        drs_diagonal={"stability": 2500.0},
-        drs_l1={"stability": 15.0},
-        l2={"stability": 1.2},
-        ewc={"stability": 2500.0},
-        si={"stability": 250.0},
-        lwf={"stability": 2.0},
-        vcl={"initial_std": 0.04},
-        evcl={"elasticity": 2500.0},
-        ucl={"stability": 4.0},
-        tag={"rate_factor": 0.16},
-        upgd={"rate_factor": 0.4},
-        spg={"rate_factor": 1.0},
-        gpm={"slack": 0.03},
-        sgp={"stiffness": 10.0},
-        hat={"sparsity": 0.22},
-        wsn={"rate_factor": 2.5},
-        ibpcl={"concentration": 0.5},
-        ban={"mask_rate": 150.0},
-        replay={"rate_factor": 1.0},
-        agem={"rate_factor": 1.0},
-        pocl={"rate_factor": 2.5},
-        sbmcl={"rate_factor": 2.5, "meta_data": "omniglot", "meta_invert": True},
-    )
+    # The best trials of results/baselines/mnist_small_tuning.json.
+    config.drs_diagonal.stability = 2500.0
+    config.drs_l1.stability = 15.0
+    config.l2.stability = 1.2
+    config.ewc.stability = 2500.0
+    config.si.stability = 250.0
+    config.lwf.stability = 2.0
+    config.vcl.initial_std = 0.04
+    config.evcl.elasticity = 2500.0
+    config.ucl.stability = 4.0
+    config.tag.rate_factor = 0.16
+    config.upgd.rate_factor = 0.4
+    config.spg.rate_factor = 1.0
+    config.gpm.slack = 0.03
+    config.sgp.stiffness = 10.0
+    config.hat.sparsity = 0.22
+    config.wsn.rate_factor = 2.5
+    config.ibpcl.concentration = 0.5
+    config.ban.mask_rate = 150.0
+    config.replay.rate_factor = 1.0
+    config.agem.rate_factor = 1.0
+    config.pocl.rate_factor = 2.5
+    config.sbmcl.update(rate_factor=2.5, meta_data="omniglot", meta_invert=True)
     return config

@@ -1,8 +1,38 @@
-"""Questions about pytrees that the proxes, the optimiser and the Fisher all ask."""
+"""Small operations on pytrees, which every layer needs."""
+
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import optax
+
+PyTree: TypeAlias = Any  # Nested containers of arrays.
+
+
+def dotted(path: jax.tree_util.KeyPath) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def by_name(tree: PyTree) -> dict[str, jax.Array]:
+    """The leaves, by their dotted paths. Checkpoints store arrays under these names."""
+    return {dotted(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def num_bytes(tree: PyTree) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def take(stack: PyTree, index: PyTree) -> PyTree:
+    """`leaf[index]` for each leaf."""
+    return jax.tree.map(lambda leaf: leaf[index], stack)
+
+
+def put(stack: PyTree, index: jax.Array, item: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf, new: leaf.at[index].set(new), stack, item)
+
+
+def zeros_stack(item: PyTree, size: int) -> PyTree:
+    return jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), item)
 
 
 def is_masked(node: object) -> bool:

@@ -12,15 +12,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from drsjax import checks, experiment, extension, prediction
+from drsjax import checks, prediction
 from drsjax import config as configs
 from drsjax.checks import Verdict
-from drsjax.data import cache
+from drsjax.data.sources import cache
 from drsjax.errors import UserError, local_path
 from drsjax.methods import METHODS
 from drsjax.prediction import Answer, Classifier
 from drsjax.reporting import page
-from drsjax.results import Results
+from drsjax.runs import experiment, extension
+from drsjax.store.results import Results
 from drsjax.sweeps import grid as grids
 from drsjax.sweeps import jobs, runner, tuning
 from drsjax.sweeps.cells import Loader

@@ -11,16 +11,19 @@ import jax
 import numpy as np
 from jax import Array
 
-from drsjax import batch, checkpoints, data, problems
-from drsjax.driver import Driver
+from drsjax import batch, data
+from drsjax._trees import PyTree, take
+from drsjax.engine import problems
+from drsjax.engine.driver import Driver
+from drsjax.engine.problems import Problem
+from drsjax.engine.programs import Traced
 from drsjax.errors import UserError, naming
 from drsjax.methods import METHODS, contract_of, learner
-from drsjax.methods.base import Method, MethodSettings, PyTree, take
+from drsjax.methods.base import Method, MethodSettings
 from drsjax.methods.contract import Contract, Trial, flat
 from drsjax.models import ENCODERS, layers
-from drsjax.problems import Problem
-from drsjax.programs import Traced
 from drsjax.settings import DataSettings, ModelSettings, RunSettings, TrainSettings
+from drsjax.store import checkpoints
 
 _MODEL = ModelSettings(encoder="tiny (for checks)", latent_size=8, decoder_depth=0)
 _TRAIN = TrainSettings(epochs=20, batch_size=16, learning_rate=3e-3)  # 75 steps: 5 of padding

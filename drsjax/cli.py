@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import jax
 
 from drsjax import api, config
-from drsjax.data import cache
+from drsjax.data.sources import cache
 from drsjax.errors import UserError, one_line
 from drsjax.reporting import tables
 from drsjax.sweeps import jobs

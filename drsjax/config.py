@@ -10,18 +10,17 @@ import runpy
 from collections.abc import Iterable, Iterator, Mapping
 from importlib import resources
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from drsjax.errors import UserError, naming
-from drsjax.experiment import Experiment
-from drsjax.methods import BASELINES, METHODS
+from drsjax.methods import METHODS
 from drsjax.models import ENCODERS
+from drsjax.runs.experiment import Experiment
 from drsjax.settings import AUTO, DataSettings, ModelSettings, RunSettings, Section, TrainSettings
-from drsjax.workdir import flatten
+from drsjax.store.workdir import flatten
 
 _SHARED: dict[str, Any] = {
     "data": DataSettings,
@@ -43,13 +42,6 @@ def default_config() -> ConfigDict:
         k: ConfigDict(vars(section()), type_safe=False) for k, section in _sections().items()
     }
     return ConfigDict({"methods": ("drs_kfac", "drs_paper"), "seeds": (0, 1, 2), **sections}).lock()
-
-
-def set_baselines(config: ConfigDict, **sections: Mapping[str, Any]) -> None:
-    """Gives baselines their settings, unless a user's method has taken the name."""
-    for name, values in sections.items():
-        if isinstance(METHODS[name], ModuleType):
-            config[name].update(values)
 
 
 def defaults() -> dict[str, Any]:
@@ -154,13 +146,8 @@ def to_experiment(values: Mapping[str, Any]) -> Experiment:
 
 
 def default_workdir(name: str, values: Mapping[str, Any], *ignored: str) -> Path:
-    """`runs/NAME-HASH`: the same for the same settings, whichever methods run.
-
-    What a shipped config sets for the baselines is left out, so that tuning one moves no workdir.
-    """
-    known, origin = defaults(), shipped().get(name.removesuffix("-tune"))
-    tuned = _read(origin) if origin else {}
-    known |= {key: value for key, value in tuned.items() if key.partition(".")[0] in BASELINES}
+    """`runs/NAME-HASH`: the same for the same settings, whichever methods run."""
+    known = defaults()
     changed = {
         key: value
         for key, value in sorted(values.items())

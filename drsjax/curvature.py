@@ -17,8 +17,8 @@ from jax.typing import ArrayLike
 
 from drsjax import _nystrom, kronecker, prox
 from drsjax._nystrom import Sketch
+from drsjax._trees import PyTree, by_name, dotted
 
-PyTree = Any
 Path = tuple[str, ...]
 Probe = Callable[[PyTree, Array, dict[Path, Array]], tuple[Any, dict[Path, Array]]]
 
@@ -46,15 +46,6 @@ class Memory(NamedTuple):
     merged: Fisher
 
 
-def _name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")
-
-
-def by_name(params: PyTree) -> dict[str, Any]:
-    """The leaves, by their dotted paths."""
-    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(params)}
-
-
 def _names(layer: str) -> tuple[str, str]:
     """Of a layer's kernel and bias. A model that is one layer has the name ""."""
     return (f"{layer}.kernel", f"{layer}.bias") if layer else ("kernel", "bias")
@@ -77,7 +68,7 @@ def join(params: PyTree, matrices: dict[str, Array], others: dict[str, Array]) -
         leaves |= {kernel: matrix[:-1], bias: matrix[-1]} if bias in present else {kernel: matrix}
 
     def replace(path: Any, leaf: Array) -> Array:
-        return leaves.get(_name(path), leaf).reshape(leaf.shape).astype(leaf.dtype)
+        return leaves.get(dotted(path), leaf).reshape(leaf.shape).astype(leaf.dtype)
 
     return jax.tree.map_with_path(replace, params)
 

@@ -16,8 +16,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from drsjax import curvature, splitting
-from drsjax._trees import require_real
-from drsjax.curvature import Fisher, Memory, PyTree
+from drsjax._trees import PyTree, require_real
+from drsjax.curvature import Fisher, Memory
 from drsjax.models import probes
 
 

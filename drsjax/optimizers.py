@@ -11,9 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from drsjax import splitting
-from drsjax._trees import is_masked
-
-PyTree = Any
+from drsjax._trees import PyTree, is_masked
 
 
 class DouglasRachfordState(NamedTuple):

@@ -10,9 +10,12 @@ import jax
 import numpy as np
 from scipy.special import softmax
 
-from drsjax import batch, results, stored, trained
-from drsjax.data import files, images, inputs, scaling
+from drsjax import batch
+from drsjax.data import inputs, scaling
+from drsjax.data.decoding import files, images
 from drsjax.errors import UserError, local_path
+from drsjax.runs import trained
+from drsjax.store import results, variants
 
 _BATCH_SIZE, _FILES_AT_ONCE = 128, 1024
 
@@ -140,10 +143,10 @@ class Classifier:
 
 
 def load(path: Path, method: str | None, seed: int | None) -> Classifier:
-    variants = stored.by_method(path, [method] if method else [])
-    if len(variants) > 1:
-        raise UserError(f"{path} holds {', '.join(variants)}; choose one, as --method")
-    (variant,) = variants.values()
+    by_method = variants.by_method(path, [method] if method else [])
+    if len(by_method) > 1:
+        raise UserError(f"{path} holds {', '.join(by_method)}; choose one, as --method")
+    (variant,) = by_method.values()
     seeds, sound = variant.results["seeds"], results.sound(variant.results)
     if seed is not None and seed not in seeds:
         raise UserError(f"{path} has no seed {seed}, only {', '.join(map(str, seeds))}")

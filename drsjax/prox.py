@@ -16,9 +16,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from drsjax import _renyi_prox, kronecker
-from drsjax._trees import is_masked, require_real
-
-PyTree = Any
+from drsjax._trees import PyTree, is_masked, require_real
 
 
 def _spread(prefix: PyTree, tree: PyTree) -> PyTree:

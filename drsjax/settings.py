@@ -3,12 +3,12 @@
 import dataclasses
 import math
 import re
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax
-
+from drsjax._registry import BUILT_IN_ENCODERS, DATASETS
 from drsjax.errors import UserError
 
 
@@ -75,6 +75,11 @@ def assignments(section: str, values: Mapping[str, Any]) -> list[str]:
 _TYPE_NAMES = {bool: "True or False", int: "a whole number", float: "a number", str: "text"}
 
 
+def _is_tracer(value: object) -> bool:
+    """Only a process that has imported JAX can hold one."""
+    return "jax" in sys.modules and isinstance(value, sys.modules["jax"].core.Tracer)
+
+
 @dataclass(frozen=True)
 class Section:
     """A group of settings, checked when it is made."""
@@ -82,7 +87,7 @@ class Section:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value, kind = getattr(self, field.name), type(field.default)
-            if isinstance(value, jax.core.Tracer) or (field.metadata["auto"] and value == AUTO):
+            if _is_tracer(value) or (field.metadata["auto"] and value == AUTO):
                 continue
             if kind is float and type(value) is int:
                 value = float(value)
@@ -99,10 +104,6 @@ class Section:
         return {field.name: getattr(self, field.name) for field in fields}
 
 
-DATASETS = (
-    *("cifar10", "cifar100", "tiny_imagenet", "imagenet", "mnist", "fashion_mnist"),
-    *("fashion_mnist_sample", "emnist", "celeba", "casia", "omniglot", "custom"),
-)
 # No namespace can be written, so no name leads TFDS to a remote register.
 _TFDS_NAME = r"tfds:\w+(/\w[\w.-]*)?(:[0-9][0-9.*]*)?"
 DATASET = Rule(
@@ -176,8 +177,7 @@ class DataSettings(Section):
 class ModelSettings(Section):
     encoder: str = setting(
         "small_cnn",
-        "The network before the latent: mlp, mlp_2x400, paper_cnn, paper_resnet, small_cnn, "
-        "wide_cnn, pooled_cnn, alexnet, resnet18, or one that you have registered.",
+        f"The network before the latent: {', '.join(BUILT_IN_ENCODERS)}, or one of your own.",
         auto="mlp for vectors and below 12 pixels a side, small_cnn up to 96, then resnet18",
     )
     dropout: float = setting(0.0, "The encoder's dropout rate.", FRACTION)

@@ -15,7 +15,8 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-PyTree = Any
+from drsjax._trees import PyTree
+
 Prox = Callable[[PyTree, ArrayLike], PyTree]
 
 

@@ -18,12 +18,13 @@ import optax
 from jax import Array
 from tabulate import tabulate
 
-from drsjax import api, data, methods, models, workdir
+from drsjax import api, data, methods, models
 from drsjax.methods.base import Context, Method, Task
 from drsjax.methods.learner import State
 from drsjax.models import Params
 from drsjax.reporting.terminal import mean_and_spread
 from drsjax.settings import DataSettings
+from drsjax.store import workdir
 
 SCENARIOS, WIDTH = ("task", "domain", "class"), 400
 # Their Table 2: the mean and the deviation of 10 runs, by scenario.

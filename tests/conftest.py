@@ -16,9 +16,9 @@ import jax
 import numpy as np
 import toy
 
-from drsjax import checkpoints
 from drsjax.methods import METHODS
 from drsjax.models import ENCODERS
+from drsjax.store import checkpoints
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # For comparisons with references. test_precision.py tries the proxes under a GPU's own rounding.

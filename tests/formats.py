@@ -13,7 +13,9 @@ import toy
 from PIL import Image
 
 from drsjax import data
-from drsjax.data import catalog, files, holdout
+from drsjax._registry import DATASETS
+from drsjax.data import holdout
+from drsjax.data.decoding import files
 from drsjax.settings import DataSettings
 
 CIFAR = toy.arrays((3,) * 4, side=32)
@@ -84,7 +86,7 @@ def load(name, path="", cached=False, **settings):
 
 def parse(name, path, side=0):
     """What a dataset's reader gives, without the cache."""
-    source = catalog.SOURCES[name]
+    source = DATASETS[name]
     with files.listing(files.on_disk(path, source.reader.wanted), source.reader.wanted) as found:
         return holdout.completed(source.reader.parse(found, side or source.side))
 

@@ -28,7 +28,7 @@ def test_a_race_gives_each_rounds_samples():
 def test_the_gpu_benchmark_loads_no_data_library():
     code = "import sys, benchmarks.__main__, benchmarks.stages; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "drsjax.driver" in loaded
+    assert "drsjax.engine.driver" in loaded
     assert not {"tensorflow_datasets", "ml_collections", "orbax", "torch"} & set(loaded)
 
 

@@ -10,8 +10,10 @@ import toy
 from PIL import Image
 from toy import refusal, snapshot
 
-from drsjax import cli, config, metrics, programs
+from drsjax import cli, config
+from drsjax.engine import programs
 from drsjax.methods import finetune
+from drsjax.store import metrics
 
 
 def results(root, method):

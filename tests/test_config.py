@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from drsjax import cli, config, methods
+from drsjax import cli, config
 
 ROOT = Path(__file__).parents[1]
 
@@ -40,15 +40,7 @@ def test_the_default_workdir_follows_the_settings_but_not_the_methods():
 
     assert folder("quickstart") == folder("quickstart:single", **{"run.seeds_at_once": "3"})
     assert folder("quickstart") != folder("quickstart", seeds="7")
-    assert folder("mnist").name == "mnist-15217f64"  # as in 0.4.0, before it set any baseline
     assert folder("mnist") != folder("mnist", **{"ewc.stability": "7"})
-
-
-@pytest.mark.usefixtures("registry")
-def test_a_users_method_may_take_a_baselines_name():
-    methods.register("ewc", methods.METHODS["finetune"].build)
-    experiment = config.to_experiment(config.resolve("mnist:ewc", {})[1])
-    assert experiment.methods == {"ewc": methods.MethodSettings()}
 
 
 @pytest.mark.parametrize("page", ["config", "api"])

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 import toy
 
-from drsjax import config, workdir
+from drsjax import config
 from drsjax.errors import UserError
+from drsjax.store import workdir
 from experiments.paper import __main__ as paper
 from experiments.paper import forgetting, page, protocols, records, tables
 from experiments.paper.protocols import Arm

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 import toy
 
-from drsjax import _nystrom, api, curvature, data, kronecker, linen, memory, problems
+from drsjax import _nystrom, api, curvature, data, kronecker, linen
+from drsjax._trees import num_bytes
+from drsjax.engine import problems
 from drsjax.errors import UserError
 from drsjax.methods import METHODS
 from drsjax.settings import DataSettings, ModelSettings
@@ -43,7 +45,7 @@ def state_bytes(name, width):
     problem = problems.build(
         dataset, DataSettings(num_tasks=1), ModelSettings("mlp"), toy.TRAIN, [0]
     )
-    return memory.num_bytes(problems.state_shapes(problem.method(name, METHODS[name].Settings())))
+    return num_bytes(problems.state_shapes(problem.method(name, METHODS[name].Settings())))
 
 
 @pytest.mark.parametrize("name", ["drs_kfac", "kfac_summed"])

@@ -5,13 +5,18 @@ import numpy as np
 import pytest
 from orbax.checkpoint import v1 as ocp
 
-from drsjax import checkpoints, cli, data, problems
-from drsjax.driver import Driver
+from drsjax import cli, data
+from drsjax.engine import problems
+from drsjax.engine.driver import Driver
 from drsjax.methods import METHODS
 from drsjax.settings import DataSettings, ModelSettings, RunSettings, TrainSettings
+from drsjax.store import checkpoints
 
 MODEL = ModelSettings(encoder="paper_cnn", latent_size=8, decoder_depth=1, decoder_width=16)
 TRAIN = TrainSettings(epochs=8, batch_size=16, learning_rate=3e-3)
+
+# The methods that train the paper's model by default, and the others that docs/baselines.md lists.
+PAPER_METHODS, BASELINES = tuple(METHODS)[:8], tuple(METHODS)[8:]
 
 only_on_a_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="promised for a CPU")
 

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from drsjax.data import decoders, files, holdout, images, npz, pixels
+from drsjax.data import holdout
 from drsjax.data.dataset import Dataset, in_float32
+from drsjax.data.decoding import decoders, files, images, npz, pixels
 from drsjax.data.readers import casia, folder
 from drsjax.errors import UserError, naming
 

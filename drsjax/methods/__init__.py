@@ -4,27 +4,14 @@ It may also have a `CONTRACT`, which `drsjax check` tests.
 """
 
 import dataclasses
-import importlib
 import re
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
+from drsjax._registry import BUILT_IN_METHODS, METHODS
 from drsjax.methods.base import Context, Method, MethodSettings
 from drsjax.methods.contract import Contract
-
-BUILT_IN = (
-    *("drs_kfac", "drs_paper", "finetune", "single", "joint"),
-    *("kl_summed", "renyi_summed", "kfac_summed"),
-)
-# A user's method may take one of these names, and then stands in its place.
-BASELINES = (
-    *("drs_diagonal", "drs_l1", "l2", "ewc", "si", "lwf", "vcl", "evcl", "ucl", "tag", "upgd"),
-    *("spg", "gpm", "sgp", "hat", "wsn", "ibpcl", "ban", "replay", "agem", "pocl", "sbmcl"),
-)
-METHODS: dict[str, Any] = {
-    name: importlib.import_module(f"{__name__}.{name}") for name in (*BUILT_IN, *BASELINES)
-}
 
 # A method's name is also that of a section of the config, and of a folder in a workdir.
 _TAKEN = (
@@ -42,12 +29,12 @@ def register(
     """Adds your own method, which every command then takes by `name`.
 
     Args:
-        name: Lower-case letters, digits and underscores. A baseline of that name gives way.
+        name: Lower-case letters, digits and underscores. No built-in method may have it.
         build: `build(context, settings)` gives the `Method`.
         settings: Its section of the config.
         contract: Its own claims, for `drsjax check`.
     """
-    if not re.fullmatch("[a-z][a-z0-9_]*", name) or name in (*BUILT_IN, *_TAKEN):
+    if not re.fullmatch("[a-z][a-z0-9_]*", name) or name in (*BUILT_IN_METHODS, *_TAKEN):
         raise ValueError(f"{name!r} is taken, or is not lower-case letters, digits and underscores")
     if not issubclass(settings, MethodSettings) or "__dataclass_fields__" not in vars(settings):
         raise ValueError("settings must be a frozen dataclass that extends MethodSettings")

@@ -10,11 +10,10 @@ import optax
 from jax import Array
 
 from drsjax import prox
+from drsjax._trees import PyTree
 from drsjax.batch import Batch
 from drsjax.models import Model, Params, head_logits
 from drsjax.settings import NON_NEGATIVE, POSITIVE, Section, TrainSettings, one_of, setting
-
-PyTree = Any
 
 # For a method without an inner loop, a block only sets how often the driver logs.
 PLAIN_BLOCK_SIZE = 10
@@ -235,15 +234,3 @@ def summarise(result: prox.InexactResult, block: Batch, residual: Array | float 
         for values in (result.losses, result.gradient_norms)
     )
     return Info(loss, norm, jnp.asarray(residual, jnp.float32))
-
-
-def take(stack: PyTree, index: Array | int | None) -> PyTree:
-    return jax.tree.map(lambda leaf: leaf[index], stack)
-
-
-def put(stack: PyTree, index: Array, item: PyTree) -> PyTree:
-    return jax.tree.map(lambda leaf, new: leaf.at[index].set(new), stack, item)
-
-
-def zeros_stack(item: PyTree, size: int) -> PyTree:
-    return jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), item)

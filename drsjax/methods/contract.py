@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from drsjax._trees import PyTree
 from drsjax.batch import Batch
-from drsjax.methods.base import Context, Method, PyTree
+from drsjax.methods.base import Context, Method
 
 
 class Trial(NamedTuple):

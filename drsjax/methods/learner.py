@@ -14,9 +14,10 @@ import optax
 from jax import Array
 
 from drsjax import prox, splitting
+from drsjax._trees import PyTree, put, take, zeros_stack
 from drsjax.batch import Batch
 from drsjax.methods import base
-from drsjax.methods.base import Context, Info, Method, PyTree, Task
+from drsjax.methods.base import Context, Info, Method, Task
 from drsjax.models import Model, Params, head_logits
 
 # The settings at which DRS is plain training. Without g, prox_f's own pull would remain.
@@ -59,7 +60,7 @@ def kept(state: PyTree) -> PyTree:
 def init(context: Context, optimizer: optax.GradientTransformation, key: Array) -> State:
     """A new network, with zeros for all its heads."""
     params = {**context.model.init(key), "head": context.model.init_head()}
-    heads = base.zeros_stack(params["head"], context.num_tasks)
+    heads = zeros_stack(params["head"], context.num_tasks)
     return State(params, heads, optimizer.init(params))
 
 
@@ -129,13 +130,13 @@ def at_y(state: State, prox_g: splitting.Prox, step_size: float) -> State:
 
 def keep_head(state: State, task: Task) -> State:
     """Stores the current head as the task's own."""
-    return state._replace(heads=base.put(state.heads, task.id, state.params["head"]))
+    return state._replace(heads=put(state.heads, task.id, state.params["head"]))
 
 
 def predict(model: Model, state: State, task_id: Array | None, images: Array) -> Array:
     """The logits of a finished task's head."""
     hidden = model.apply(state.params, images, None).hidden
-    return head_logits(base.take(state.heads, task_id), hidden)
+    return head_logits(take(state.heads, task_id), hidden)
 
 
 def plain(

@@ -2,7 +2,8 @@
 
 from jax import Array
 
-from drsjax.methods import base, finetune, learner
+from drsjax._trees import put, take, zeros_stack
+from drsjax.methods import finetune, learner
 from drsjax.methods.base import Context, Method, MethodSettings, SumOverTask, Task
 from drsjax.methods.contract import Contract, cannot_forget
 from drsjax.methods.learner import State
@@ -15,20 +16,18 @@ def build(context: Context, settings: Settings) -> Method:
 
     def init(key: Array) -> State:
         state = plain.init(key)
-        return state._replace(
-            memory=base.zeros_stack(learner.shared(state.params), context.num_tasks)
-        )
+        return state._replace(memory=zeros_stack(learner.shared(state.params), context.num_tasks))
 
     def begin_task(state: State, task: Task) -> State:
         params = context.model.init(task.key)
         return plain.begin_task(state._replace(params=params), task)
 
     def end_task(state: State, task: Task, _: SumOverTask) -> State:
-        networks = base.put(state.memory, task.id, learner.shared(state.params))
+        networks = put(state.memory, task.id, learner.shared(state.params))
         return learner.keep_head(state, task)._replace(memory=networks)
 
     def predict(state: State, task_id: Array, images: Array) -> Array:
-        network = base.take(state.memory, task_id)
+        network = take(state.memory, task_id)
         return plain.predict(state._replace(params=network), task_id, images)
 
     reason = "it keeps a network for each task, and only the task id can choose among them"

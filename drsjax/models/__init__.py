@@ -1,6 +1,7 @@
 """The paper's model behind plain functions. Only this package imports Flax."""
 
-from drsjax.models.encoders import ENCODERS, register_encoder
+from drsjax._registry import ENCODERS
+from drsjax.models.encoders import register_encoder
 from drsjax.models.network import SHARED_HEAD, Model, Output, Params, build, head_logits
 
 __all__ = [

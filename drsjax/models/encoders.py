@@ -11,6 +11,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
+from drsjax._registry import BUILT_IN_ENCODERS, ENCODERS
 from drsjax.models.layers import (
     Conv,
     GroupNorm,
@@ -50,7 +51,7 @@ def paper_resnet(x: Array, drop: Dropout, rate: float) -> Array:
     return dense_relu(dense_relu(drop(flatten(x), rate), 128), 64)
 
 
-def strided_cnn(
+def _strided(
     x: Array, drop: Dropout, rate: float, *, filters: tuple[int, ...], width: int
 ) -> Array:
     """3x3 convolutions of stride 2, then one dense layer."""
@@ -59,7 +60,7 @@ def strided_cnn(
     return dense_relu(drop(flatten(x), rate), width)
 
 
-def pooled_cnn(
+def _pooled(
     x: Array, drop: Dropout, rate: float, *, filters: tuple[int, ...], pyramid: bool = False
 ) -> Array:
     """A 4x4 stem of stride 2, two pooled 3x3 layers, a third 3x3, and each channel's maximum.
@@ -109,25 +110,15 @@ def resnet18(x: Array, drop: Dropout, rate: float) -> Array:
 
 
 _NARROW, _WIDE = (32, 48, 96, 192), (64, 128, 320, 768)
-_POOLED: dict[str, Encoder] = {
-    "pooled_narrow": functools.partial(pooled_cnn, filters=_NARROW),
-    "pooled_cnn": functools.partial(pooled_cnn, filters=(64, 96, 192, 384)),
-    "pooled_wide": functools.partial(pooled_cnn, filters=_WIDE),
-    "pyramid_narrow": functools.partial(pooled_cnn, filters=_NARROW, pyramid=True),
-    "pyramid_wide": functools.partial(pooled_cnn, filters=_WIDE, pyramid=True),
-}
-ENCODERS: dict[str, Encoder] = {
-    "mlp": mlp,
-    "mlp_2x400": functools.partial(mlp, widths=(400, 400)),
-    "paper_cnn": paper_cnn,
-    "paper_resnet": paper_resnet,
-    "small_cnn": functools.partial(strided_cnn, filters=(32, 64, 64), width=256),
-    "wide_cnn": functools.partial(strided_cnn, filters=(48, 96, 128), width=512),
-    **_POOLED,
-    "alexnet": alexnet,
-    "resnet18": resnet18,
-}
-BUILT_IN = tuple(ENCODERS)
+mlp_2x400 = functools.partial(mlp, widths=(400, 400))
+small_cnn = functools.partial(_strided, filters=(32, 64, 64), width=256)
+wide_cnn = functools.partial(_strided, filters=(48, 96, 128), width=512)
+pooled_narrow = functools.partial(_pooled, filters=_NARROW)
+pooled_cnn = functools.partial(_pooled, filters=(64, 96, 192, 384))
+pooled_wide = functools.partial(_pooled, filters=_WIDE)
+pyramid_narrow = functools.partial(_pooled, filters=_NARROW, pyramid=True)
+pyramid_wide = functools.partial(_pooled, filters=_WIDE, pyramid=True)
+_POOLED = [name for name in BUILT_IN_ENCODERS if name.startswith(("pooled", "pyramid"))]
 
 # The smallest side that an encoder's unpadded layers leave a pixel of.
 MIN_IMAGE_SIZE = {"alexnet": 20, "paper_resnet": 4} | dict.fromkeys(_POOLED, 8)
@@ -140,6 +131,6 @@ def register_encoder(name: str, encoder: Encoder) -> None:
     may make any layers or modules that keep only parameters. `drop(x, rate)` is dropout, active in
     training, and `rate` is `model.dropout`.
     """
-    if name in (*BUILT_IN, "auto"):
+    if name in (*BUILT_IN_ENCODERS, "auto"):
         raise ValueError(f"the encoder name {name!r} is taken")
     ENCODERS[name] = encoder

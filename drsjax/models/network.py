@@ -18,10 +18,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from drsjax._registry import ENCODERS
 from drsjax.curvature import Probe
 from drsjax.errors import UserError
 from drsjax.models import probes
-from drsjax.models.encoders import ENCODERS, MIN_IMAGE_SIZE
+from drsjax.models.encoders import MIN_IMAGE_SIZE
 from drsjax.models.layers import dense_relu, flatten, reroute_convs
 from drsjax.settings import ModelSettings
 

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import get_opaque_trace_state
 
-from drsjax.curvature import Path, Probe, PyTree
-from drsjax.models import windows
+from drsjax._trees import PyTree
+from drsjax.curvature import Path, Probe
+from drsjax.models.conv import windows
 from drsjax.models.layers import Conv
 
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from drsjax import metrics, results, stored
 from drsjax.reporting import estimates
-from drsjax.results import Results
 from drsjax.settings import assignments
-from drsjax.stored import Variant
+from drsjax.store import metrics, results
+from drsjax.store.results import Results
+from drsjax.store.variants import Variant, settings_of
 
 _PROTOCOL = (
     "data.",
@@ -42,7 +42,7 @@ def varying(settings: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def _protocol(variant: Variant) -> dict[str, Any]:
-    settings = stored.settings_of(variant.results)
+    settings = settings_of(variant.results)
     found = {key: value for key, value in settings.items() if key.startswith(_PROTOCOL)}
     del found["data.revision"]  # It changes little for most data, so a note is enough.
     return {"data.sha256": variant.results["data"]["sha256"], **found}
@@ -50,7 +50,7 @@ def _protocol(variant: Variant) -> dict[str, Any]:
 
 def _labelled(variants: Sequence[Variant]) -> dict[str, Variant]:
     """Each by its method, and the settings that tell it from the others."""
-    settings = [stored.settings_of(variant.results) for variant in variants]
+    settings = [settings_of(variant.results) for variant in variants]
     shared = [key for key in varying(settings) if key.startswith(("model.", "train."))]
     found = []
     for variant, own in zip(variants, settings, strict=True):

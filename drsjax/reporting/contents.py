@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from drsjax import results, workdir
 from drsjax.reporting import comparisons, estimates
 from drsjax.reporting.comparisons import Comparison
 from drsjax.reporting.tables import Number, Table
 from drsjax.settings import assignments
-from drsjax.stored import Variant
+from drsjax.store import results, workdir
+from drsjax.store.variants import Variant
 
 _INTERVAL = "in percent: the mean over seeds ± half its 95% interval (Student's t)"
 _ALL_PAIRS = 6  # methods, at most

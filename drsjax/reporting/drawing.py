@@ -7,8 +7,8 @@ import warnings
 import matplotlib
 from matplotlib.figure import Figure
 
-from drsjax import workdir
 from drsjax.errors import printable
+from drsjax.store import workdir
 
 
 def literal(text: str, width: int = 60) -> str:

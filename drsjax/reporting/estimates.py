@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from drsjax import results
+from drsjax.store import results
 
 
 class Estimate(NamedTuple):

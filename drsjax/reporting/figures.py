@@ -14,10 +14,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from drsjax import logs, metrics, results
 from drsjax.reporting import estimates
 from drsjax.reporting.drawing import literal
-from drsjax.results import Results
+from drsjax.store import logs, metrics, results
+from drsjax.store.results import Results
 
 Runs = Mapping[str, Results]  # By label. Its order sets each one's colour.
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
-from drsjax import logs, results, stored
 from drsjax.reporting import comparisons, figures
 from drsjax.reporting.comparisons import Comparison
 from drsjax.settings import assignments
+from drsjax.store import logs, results, variants
 
 _MAX_POINTS = 24  # Past this, the trade-off shows each method's best alone.
 
@@ -28,7 +28,7 @@ def _lines(comparison: Comparison) -> dict[str, dict[str, dict[float, Any]]]:
     found: dict[str, dict[str, dict[float, Any]]] = {}
     for method in dict.fromkeys(variant.method for variant in comparison.variants.values()):
         runs = [run for run in comparison.runs().values() if run["method"] == method]
-        settings = [stored.settings_of(run) for run in runs]
+        settings = [variants.settings_of(run) for run in runs]
         keys = comparisons.varying(settings)
         for key in keys:
             for run, own in zip(runs, settings, strict=True):
@@ -40,7 +40,7 @@ def _lines(comparison: Comparison) -> dict[str, dict[str, dict[float, Any]]]:
     return {name: {k: v for k, v in lines.items() if len(v) > 1} for name, lines in found.items()}
 
 
-def _first_log(variant: stored.Variant) -> list[logs.Row]:
+def _first_log(variant: variants.Variant) -> list[logs.Row]:
     place = int(results.sound(variant.results).argmax())
     rows = logs.read(variant.sources[place].path.with_name(logs.NAME))
     return [row for row in rows if row.seed == variant.results["seeds"][place]]

@@ -8,11 +8,11 @@ from typing import Any
 
 import jinja2
 
-from drsjax import results, stored, workdir
 from drsjax.errors import UserError, printable
 from drsjax.reporting import comparisons, contents, drawing, gallery, tables
 from drsjax.reporting.comparisons import Comparison
 from drsjax.settings import assignments
+from drsjax.store import results, variants, workdir
 
 _MANIFEST = "report.json"
 
@@ -58,7 +58,9 @@ def _notes(comparison: Comparison) -> list[str]:
 
 def _gaps(paths: Sequence[Path]) -> list[str]:
     """What the workdirs were meant to hold, and lack."""
-    found = [f"{folder} has not finished, and is left out." for folder in stored.unfinished(paths)]
+    found = [
+        f"{folder} has not finished, and is left out." for folder in variants.unfinished(paths)
+    ]
     for record in (file for path in paths if path.is_dir() for file in path.rglob("sweep.json")):
         errors = workdir.read_json(record, "errors")["errors"]
         found += [f"{cell} failed: {message}" for cell, message in errors.items()]
@@ -114,7 +116,7 @@ def _save(files: dict[str, bytes], out: Path) -> None:
 
 
 def write(paths: Sequence[Path], out: Path) -> Path:
-    found = comparisons.build(stored.find(paths))
+    found = comparisons.build(variants.find(paths))
     files: dict[str, bytes] = {}
     protocols = [comparison.protocol for comparison in found]
     sections = [

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
-from drsjax import workdir
 from drsjax.errors import printable
 from drsjax.reporting.estimates import Estimate
+from drsjax.store import workdir
 
 _VERSION = f"drsjax format {workdir.FORMAT}"
 _LATEX = {

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-from drsjax import results
 from drsjax.errors import printable
+from drsjax.store import results
 
 _COLUMNS = {
     "acc": "ACC",

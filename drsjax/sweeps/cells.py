@@ -8,12 +8,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from drsjax import data, problems, stored, workdir
+from drsjax import data
 from drsjax.data import Dataset
+from drsjax.engine import problems
+from drsjax.engine.problems import Problem
 from drsjax.errors import UserError
-from drsjax.experiment import Experiment
-from drsjax.problems import Problem
+from drsjax.runs.experiment import Experiment
 from drsjax.settings import assignments
+from drsjax.store import variants, workdir
 from drsjax.sweeps import grid
 
 
@@ -97,7 +99,7 @@ class Folders:
             if folder.parent.name == point.method and not workdir.differences(other, run):
                 return folder
         words = ",".join(assignments(point.method, point.changes)) or "config"
-        mark = digest([run["data"]["sha256"], stored.settings_of(run)])
+        mark = digest([run["data"]["sha256"], variants.settings_of(run)])
         folder = Path(point.method, f"{re.sub(r'[^A-Za-z0-9=,._-]', '_', words)[:100]}-{mark}")
         self._runs[folder] = run
         return folder

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from drsjax import config
 from drsjax.errors import UserError
-from drsjax.experiment import Experiment
 from drsjax.methods import METHODS
+from drsjax.runs.experiment import Experiment
 from drsjax.settings import assignments
 
 

@@ -12,9 +12,9 @@ import jax
 from drsjax.errors import UserError, import_extra, one_line
 from drsjax.methods import METHODS
 from drsjax.models import ENCODERS
-from drsjax.sweeps import batches
-from drsjax.sweeps.batches import Batch
+from drsjax.sweeps import groups
 from drsjax.sweeps.cells import Loader
+from drsjax.sweeps.groups import Batch
 
 EXECUTORS = "slurm", "local"
 _DEFAULTS = {"name": "drsjax", "timeout_min": 240}
@@ -26,7 +26,7 @@ Launcher = Callable[[Sequence[Batch], Loader], Iterator[tuple[Batch, str]]]
 
 def _attempt(batch: Batch, loader: Loader) -> str:
     try:
-        batches.train(batch, loader)
+        groups.train(batch, loader)
     except Exception as error:  # A method may be the user's own program.
         return one_line(error)
     return ""

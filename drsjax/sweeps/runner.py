@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from drsjax import locks, outputs, overview, results, workdir
+from drsjax import _locks
 from drsjax.errors import UserError, one_line, printable
 from drsjax.reporting import terminal
-from drsjax.results import Results
-from drsjax.sweeps import batches, cells
+from drsjax.runs import outputs, overview
+from drsjax.store import results, workdir
+from drsjax.store.results import Results
+from drsjax.sweeps import cells, groups
 from drsjax.sweeps.cells import Cell, Loader
 from drsjax.sweeps.grid import Point
 from drsjax.sweeps.jobs import Launcher
@@ -77,13 +79,13 @@ def run(planned: Plan, root: Path, loader: Loader, launch: Launcher, kind: str) 
     wanted = list({cell.folder: cell for own in planned.cells.values() for cell in own}.values())
     errors = dict(planned.errors)
     check(root, kind)
-    with locks.hold(root / ".lock", root):
+    with _locks.hold(root / ".lock", root):
         record(root, kind, errors)
         missing = [cell for cell in wanted if not outputs.is_finished(root / cell.folder)]
         for cell in missing:
             (root / cell.folder).mkdir(parents=True, exist_ok=True)
             workdir.write_json(root / cell.folder / "run.json", cell.run)
-        todo = batches.plan(root, wanted, loader)
+        todo = groups.plan(root, wanted, loader)
         print(*dict.fromkeys(planned.lines), sep="\n")
         print(f"Cells     {len(wanted) - len(missing)} finished, {len(missing)} to run")
         print(f"Workdir   {root}\n", flush=True)
@@ -91,7 +93,7 @@ def run(planned: Plan, root: Path, loader: Loader, launch: Launcher, kind: str) 
             failed = (cell for cell in batch.cells if not outputs.is_finished(root / cell.folder))
             errors |= {cell.name: error for cell in failed}
             record(root, kind, errors)
-        batches.tidy(root)
+        groups.tidy(root)
 
     found = {}
     for label, own in planned.cells.items():

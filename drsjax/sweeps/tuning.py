@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from drsjax import config, results, workdir
+from drsjax import config
 from drsjax.errors import UserError
 from drsjax.reporting import contents, tables
+from drsjax.store import results, workdir
 from drsjax.sweeps import grid, runner, spaces
 from drsjax.sweeps.cells import Loader
 from drsjax.sweeps.grid import Point

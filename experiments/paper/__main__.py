@@ -14,9 +14,9 @@ from typing import Any
 
 import filelock
 
-from drsjax import workdir
+from drsjax._registry import DATASETS
 from drsjax.errors import UserError, one_line
-from drsjax.settings import DATASETS
+from drsjax.store import workdir
 from experiments.paper import (
     ablation,
     forgetting,

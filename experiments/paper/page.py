@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from tabulate import tabulate
 
-from drsjax import workdir
 from drsjax.reporting import drawing
 from drsjax.reporting.terminal import mean_and_spread
+from drsjax.store import workdir
 from experiments.paper.protocols import PROTOCOLS, Arm
 from experiments.paper.records import Runs, Store
 

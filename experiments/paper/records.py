@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from drsjax import config, metrics, migrations, results, workdir
+from drsjax import config
 from drsjax.errors import UserError
+from drsjax.store import metrics, migrations, results, workdir
 from experiments.paper.protocols import Arm
 
 

@@ -8,9 +8,11 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from drsjax import config, workdir
+from drsjax import config
 from drsjax.errors import UserError
-from drsjax.sweeps import batches, cells, grid, jobs, runner
+from drsjax.store import workdir
+from drsjax.sweeps import cells, grid, jobs, runner
+from drsjax.sweeps.groups import program as program_of
 from experiments.paper.protocols import TRIAL_SEEDS, Arm
 from experiments.paper.records import Store, portable
 
@@ -70,7 +72,7 @@ def _groups(wanted: Wanted, full: bool) -> dict[str, Wanted]:
     """The runs that differ only in their seeds and traced settings, by their workdir's name."""
     groups: dict[str, list[tuple[Arm, int]]] = {}
     for arm, seed in wanted:
-        program = batches.program(config.to_experiment(arm.resolve(full)), arm.method)
+        program = program_of(config.to_experiment(arm.resolve(full)), arm.method)
         mark = cells.digest([program, seed in TRIAL_SEEDS])
         groups.setdefault(f"{arm.protocol}-{arm.method}-{mark}", []).append((arm, seed))
     return dict(groups)

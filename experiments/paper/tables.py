@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from drsjax.methods import BASELINES, BUILT_IN
+from drsjax._registry import BUILT_IN_METHODS
 from experiments.paper import page, published
 from experiments.paper.page import Claim, Section
 from experiments.paper.protocols import PROTOCOLS, Arm
 from experiments.paper.published import COLUMNS
 from experiments.paper.records import Store
 
-METHODS = (*BUILT_IN, *BASELINES)
+METHODS = BUILT_IN_METHODS
 # The reading of the paper that validates best. It departs from the text of Algorithm 1.
 TUNED = Arm(COLUMNS[0], "drs_paper").changed(
     warm_start=True,

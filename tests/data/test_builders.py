@@ -29,7 +29,9 @@ from formats import (
 from tensorflow_datasets.core.utils import gcs_utils
 
 from drsjax import cli
-from drsjax.data import builders, cache, catalog, files, reading
+from drsjax._registry import DATASETS
+from drsjax.data.decoding import files
+from drsjax.data.sources import builders, cache, catalog, reading
 from drsjax.errors import UserError
 
 cached = functools.partial(load, cached=True)
@@ -143,9 +145,9 @@ def serve(tmp_path, monkeypatch):
                 )
                 for path in paths
             )
-            source = catalog.SOURCES[name]
+            source = DATASETS[name]
             assert {file.name for file in downloads} == {file.name for file in source.downloads}
-            monkeypatch.setitem(catalog.SOURCES, name, source._replace(downloads=downloads))
+            monkeypatch.setitem(DATASETS, name, source._replace(downloads=downloads))
 
         yield start
         server.shutdown()
@@ -191,7 +193,7 @@ def test_the_official_checksums_are_those_that_tfds_ships():
         rows = {
             tuple(line.split()[:3]) for line in (folder / f"{name}.txt").read_text().splitlines()
         }
-        assert {tuple(map(str, file[:3])) for file in catalog.SOURCES[name].downloads} <= rows
+        assert {tuple(map(str, file[:3])) for file in DATASETS[name].downloads} <= rows
 
 
 @pytest.mark.parametrize("name", ["imagenet", "celeba", "casia", "custom"])

@@ -9,7 +9,7 @@ import tifffile
 from formats import encoded, load, write
 from PIL import Image, ImageOps
 
-from drsjax.data.decoders import decode
+from drsjax.data.decoding.decoders import decode
 from drsjax.errors import UserError
 
 DEEP = np.random.default_rng(0).integers(0, 4096, (6, 10, 4), np.uint16)

@@ -9,7 +9,7 @@ import time
 import numpy as np
 import pytest
 
-from drsjax.data import catalog, downloads
+from drsjax.data.sources import catalog, downloads
 from drsjax.errors import UserError
 
 CONTENT = np.random.default_rng(0).bytes(200_000)

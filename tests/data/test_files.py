@@ -6,7 +6,7 @@ import zipfile
 import formats
 import pytest
 
-from drsjax.data import files
+from drsjax.data.decoding import files
 from drsjax.errors import UserError
 
 

@@ -5,7 +5,7 @@ from formats import CIFAR, NAMES, encoded, image_folder, pack, parse, write
 from PIL import Image
 
 from drsjax import data
-from drsjax.data import decoders
+from drsjax.data.decoding import decoders
 from drsjax.errors import UserError
 from drsjax.settings import DataSettings
 

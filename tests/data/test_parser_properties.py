@@ -10,7 +10,7 @@ import pytest
 from formats import pack, parse
 
 from drsjax import data
-from drsjax.data import decoders, files, npz
+from drsjax.data.decoding import decoders, files, npz
 from drsjax.data.readers import casia, idx
 from drsjax.errors import UserError
 

@@ -12,9 +12,11 @@ import optax
 import pytest
 import toy
 
-from drsjax import api, cli, methods, metrics
-from drsjax.methods import METHODS, base, l2, learner
+from drsjax import api, cli, methods
+from drsjax.methods import METHODS, base, learner
+from drsjax.methods.baselines import l2
 from drsjax.methods.contract import Contract
+from drsjax.store import metrics
 
 
 def failures(name, **options):
@@ -93,7 +95,7 @@ def test_the_table_of_methods_says_what_each_declares():
     context = toy.problem().context
     assert {name: needs.strip() for name, needs in rows} == {
         name: ", ".join(METHODS[name].build(context, METHODS[name].Settings()).needs())
-        for name in methods.BASELINES
+        for name in toy.BASELINES
     }
 
 
@@ -102,7 +104,7 @@ def trained(name, **settings):
     return toy.run(toy.driver(name, **settings))
 
 
-@pytest.mark.parametrize("name", methods.BUILT_IN)
+@pytest.mark.parametrize("name", toy.PAPER_METHODS)
 def test_learns_on_the_papers_model(name):
     accuracy = trained(name)[1]
     learned = accuracy[0, -1] if name == "joint" else accuracy[0].diagonal()

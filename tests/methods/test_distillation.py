@@ -8,8 +8,11 @@ import pytest
 import toy
 from scipy import special, stats
 
-from drsjax import batch, data, problems
-from drsjax.methods import base, drs_kfac, fisher
+from drsjax import batch, data
+from drsjax._trees import take
+from drsjax.engine import problems
+from drsjax.methods import base
+from drsjax.methods.drs import drs_kfac, fisher
 from drsjax.settings import DataSettings, RunSettings
 
 SETTINGS = drs_kfac.Settings(distillation=3.0, temperature=4.0, stability=0.0)
@@ -24,7 +27,7 @@ def test_is_the_mean_divergence_of_what_earlier_tasks_learned(scenario, rng):
     problem = problems.build(dataset, dealing, network, toy.TRAIN, [0])
     driver, model = problem.driver("drs_kfac", SETTINGS, RunSettings()), problem.context.model
     state = toy.seed(toy.run(driver, 2)[0][-1], 0)
-    picks, table = base.take(driver.schedule.block(0, 2, 1)[0], 0), driver.schedule.seed(0, 2).table
+    picks, table = take(driver.schedule.block(0, 2, 1)[0], 0), driver.schedule.seed(0, 2).table
     some = jax.jit(batch.gather)(batch.Examples(*dataset[:2]), table, picks, jax.random.key(0))
 
     @jax.jit

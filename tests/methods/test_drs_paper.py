@@ -8,7 +8,8 @@ import toy
 
 from drsjax import divergence, models, prox
 from drsjax.batch import Batch
-from drsjax.methods import base, drs_paper, latent
+from drsjax.methods import base
+from drsjax.methods.drs import drs_paper, latent
 from drsjax.models import Output
 
 KEY = jax.random.key(0)

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import toy
 
-from drsjax import curvature, data, divergence, kronecker, metrics
-from drsjax.methods import fisher, kfac_summed
+from drsjax import curvature, data, divergence, kronecker
+from drsjax.methods.drs import fisher, kfac_summed
 from drsjax.models import Output
 from drsjax.settings import DataSettings, TrainSettings
+from drsjax.store import metrics
 
 KEYS = jax.random.split(jax.random.key(0), 40_000)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import integrate, optimize, stats
 
-from drsjax.methods import agem, ban, ewc, hat, ibpcl, pocl, sbmcl, sgp, spg, wsn
+from drsjax.methods.baselines import agem, ban, ewc, hat, ibpcl, pocl, sbmcl, sgp, spg, wsn
 from drsjax.methods.parts import diagonal, gaussian, structure, subspace
 
 

@@ -8,7 +8,8 @@ import optax
 import pytest
 
 from drsjax import api, batch
-from drsjax.methods import base, fisher
+from drsjax.methods import base
+from drsjax.methods.drs import fisher
 from drsjax.methods.parts import muon
 
 

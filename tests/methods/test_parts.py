@@ -10,7 +10,8 @@ import toy
 
 from drsjax import models
 from drsjax.batch import Batch
-from drsjax.methods import METHODS, ban, base, hat, learner
+from drsjax.methods import METHODS, base, learner
+from drsjax.methods.baselines import ban, hat
 from drsjax.methods.contract import flat
 from drsjax.methods.parts import buffer, diagonal, structure, units
 from drsjax.models import layers

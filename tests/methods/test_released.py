@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 import toy
 
-from drsjax import config, curvature, methods, problems
+from drsjax import config, methods
+from drsjax._trees import by_name
+from drsjax.engine import problems
 
 ROOT = Path(__file__).parents[2]
 
@@ -40,13 +42,13 @@ LAYOUTS = {
 
 def layout(name):
     method = toy.problem().method(name, methods.METHODS[name].Settings())
-    arrays = curvature.by_name(problems.state_shapes(method))
+    arrays = by_name(problems.state_shapes(method))
     listed = sorted((key, array.shape, array.dtype.name) for key, array in arrays.items())
     return hashlib.sha256(repr(listed).encode()).hexdigest()[:8]
 
 
 def test_each_baselines_state_keeps_its_layout():
-    assert {name: layout(name) for name in methods.BASELINES} == LAYOUTS
+    assert {name: layout(name) for name in toy.BASELINES} == LAYOUTS
 
 
 @pytest.mark.parametrize("benchmark", ["cifar100_small", "mnist_small"])
@@ -54,6 +56,6 @@ def test_each_baselines_default_is_its_best_trial(benchmark):
     tried = json.loads((ROOT / f"results/baselines/{benchmark}_tuning.json").read_text())["trials"]
     _, values = config.resolve(benchmark, {})
     assert len({len(trials) for trials in tried.values()}) == 1
-    for name in methods.BASELINES:
+    for name in toy.BASELINES:
         best = max(tried[name], key=lambda trial: trial["validation_acc"])["settings"]
         assert {key: values[f"{name}.{key}"] for key in best} == best, name

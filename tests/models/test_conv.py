@@ -6,7 +6,8 @@ import pytest
 from scipy import signal
 
 from drsjax.errors import UserError
-from drsjax.models import conv, layers, winograd
+from drsjax.models import conv, layers
+from drsjax.models.conv import winograd
 
 
 def results(function, x, kernel, *options):

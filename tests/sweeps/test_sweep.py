@@ -13,9 +13,12 @@ import pytest
 import toy
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from drsjax import api, cli, logs, memory, methods, training
+from drsjax import api, cli, methods
+from drsjax.engine import capacity
 from drsjax.methods import METHODS, base, finetune
+from drsjax.runs import training
 from drsjax.settings import setting
+from drsjax.store import logs
 
 RATES = {"finetune.rate_factor": [0.25, 1]}
 
@@ -77,7 +80,7 @@ def test_settings_and_seeds_share_one_vmapped_program(name, grid, tmp_path, monk
         return method._replace(step=lambda *args: traces.append(1) or method.step(*args))
 
     monkeypatch.setattr(METHODS[name], "build", counting)
-    monkeypatch.setattr(memory, "seed_bytes", lambda *_: (1, 1))  # A GPU's plan traces it too.
+    monkeypatch.setattr(capacity, "seed_bytes", lambda *_: (1, 1))  # A GPU's plan traces it too.
     changes = {"train__epochs": 3, f"{name}__inner_steps": 2, "drs_paper__prox_g_steps": 1}
     changes["drs_paper__prox_g_rate"] = 0.2
     found = sweep(tmp_path / "all", name, grid, run__seeds_at_once=8, **changes)

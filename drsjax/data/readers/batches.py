@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from drsjax.data import files
 from drsjax.data.dataset import check_size
-from drsjax.data.files import File, Listing
-from drsjax.data.splits import Split, natural_key
+from drsjax.data.decoding import files
+from drsjax.data.decoding.files import File, Listing
+from drsjax.data.decoding.splits import Split, natural_key
 from drsjax.errors import UserError
 
 Rows = tuple[np.ndarray, np.ndarray]

@@ -7,10 +7,10 @@ from pathlib import PurePosixPath
 import numpy as np
 from tqdm import tqdm
 
-from drsjax.data import files, images
 from drsjax.data.dataset import Dataset, check_size
-from drsjax.data.files import File, Listing
-from drsjax.data.splits import Split, assemble, joined, split_named
+from drsjax.data.decoding import files, images
+from drsjax.data.decoding.files import File, Listing
+from drsjax.data.decoding.splits import Split, assemble, joined, split_named
 from drsjax.errors import UserError
 
 _HEADER = struct.Struct("<I2sHH")  # the record's size, a GBK code, the width and the height

@@ -2,10 +2,10 @@
 
 from pathlib import PurePosixPath
 
-from drsjax.data import files, images
 from drsjax.data.dataset import Dataset
-from drsjax.data.files import File, Listing
-from drsjax.data.splits import Split, assemble
+from drsjax.data.decoding import files, images
+from drsjax.data.decoding.files import File, Listing
+from drsjax.data.decoding.splits import Split, assemble
 from drsjax.errors import UserError
 
 _ATTRIBUTES = "list_attr_celeba.txt", "list_attr_celeba.csv"

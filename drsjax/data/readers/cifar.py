@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from drsjax.data.dataset import Dataset
-from drsjax.data.files import File, Listing
+from drsjax.data.decoding.files import File, Listing
+from drsjax.data.decoding.splits import assemble, text
 from drsjax.data.readers import batches, pickles
-from drsjax.data.splits import assemble, text
 from drsjax.errors import UserError
 
 

@@ -7,9 +7,9 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from drsjax.data.dataset import Dataset
-from drsjax.data.files import File, Listing
+from drsjax.data.decoding.files import File, Listing
+from drsjax.data.decoding.splits import Split, assemble, joined, natural_key, split_named
 from drsjax.data.readers import idx
-from drsjax.data.splits import Split, assemble, joined, natural_key, split_named
 from drsjax.errors import UserError
 
 _BY_CLASS = tuple(string.digits + string.ascii_uppercase + string.ascii_lowercase)

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drsjax.data import files, images, pixels
 from drsjax.data.dataset import Dataset
-from drsjax.data.files import File, Listing
-from drsjax.data.splits import Convert, Split, assemble, divided, natural_key, words
+from drsjax.data.decoding import files, images, pixels
+from drsjax.data.decoding.files import File, Listing
+from drsjax.data.decoding.splits import Convert, Split, assemble, divided, natural_key, words
 from drsjax.errors import UserError
 
 _LAYOUTS = "CLASS/*, train|val|test/CLASS/*, or one such folder for each task"

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drsjax.data import files
 from drsjax.data.dataset import Dataset, check_size
-from drsjax.data.files import File, Listing
-from drsjax.data.splits import Split, assemble
+from drsjax.data.decoding import files
+from drsjax.data.decoding.files import File, Listing
+from drsjax.data.decoding.splits import Split, assemble
 from drsjax.errors import UserError, naming
 
 NAME = re.compile(r"(.*?)(train|t10k|test)-(images|labels)[-.]idx[13]-ubyte(\.gz)?")

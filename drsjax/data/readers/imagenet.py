@@ -8,11 +8,11 @@ import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 
-from drsjax.data import files, images, npz
 from drsjax.data.dataset import Dataset
-from drsjax.data.files import File, Listing
+from drsjax.data.decoding import files, images, npz
+from drsjax.data.decoding.files import File, Listing
+from drsjax.data.decoding.splits import Split, assemble
 from drsjax.data.readers import batches, pickles
-from drsjax.data.splits import Split, assemble
 from drsjax.errors import UserError, naming
 
 _TRAIN, _TEST = r"train_data_batch_[0-9]+(\.npz)?", r"val_data(\.npz)?"

@@ -5,10 +5,10 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from drsjax.data import files, images
 from drsjax.data.dataset import Dataset
-from drsjax.data.files import Listing
-from drsjax.data.splits import Split, assemble, divided
+from drsjax.data.decoding import files, images
+from drsjax.data.decoding.files import Listing
+from drsjax.data.decoding.splits import Split, assemble, divided
 from drsjax.errors import UserError
 
 _LAST_TRAINING_DRAWER = 15

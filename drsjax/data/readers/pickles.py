@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from drsjax.data.files import File
+from drsjax.data.decoding.files import File
 from drsjax.errors import UserError
 
 

@@ -3,7 +3,7 @@
 from pathlib import PurePosixPath
 
 from drsjax.data.dataset import Dataset
-from drsjax.data.files import File, Listing
+from drsjax.data.decoding.files import File, Listing
 from drsjax.data.readers import imagenet
 
 

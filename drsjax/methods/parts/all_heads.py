@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from drsjax._trees import PyTree, zeros_stack
 from drsjax.batch import Batch
 from drsjax.methods import base, learner
-from drsjax.methods.base import Context, Method, PyTree
+from drsjax.methods.base import Context, Method
 from drsjax.methods.learner import State
 from drsjax.models import Model, Params
 
@@ -51,7 +52,7 @@ def plain(
     """`learner.plain`, with all the heads in training."""
 
     def stacked(params: Params, _: Array) -> Params:
-        return params | {"head": base.zeros_stack(params["head"], context.num_tasks)}
+        return params | {"head": zeros_stack(params["head"], context.num_tasks)}
 
     return learner.plain(context, optimizer, memory, stacked)._replace(
         begin_task=lambda state, _: state._replace(optimizer_state=optimizer.init(state.params)),

@@ -10,6 +10,7 @@ import optax
 from jax import Array
 
 from drsjax import batch as batches
+from drsjax._trees import take
 from drsjax.batch import Batch
 from drsjax.methods import base
 from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
@@ -56,7 +57,7 @@ def add(buffer: Buffer, new: Batch) -> Buffer:
     offered = Buffer(*new[:4], ranks)
     both = jax.tree.map(lambda a, b: jnp.concatenate([a, b.astype(a.dtype)]), buffer, offered)
     best = jnp.where(both.ranks > 0, both.ranks, jnp.inf).argsort()
-    return base.take(both, best[: len(buffer.ranks)])
+    return take(both, best[: len(buffer.ranks)])
 
 
 def draw(
@@ -72,7 +73,7 @@ def draw(
     eligible = (buffer.ranks > 0) & (True if task is None else buffer.tasks == task)
     numbers = jax.random.randint(pick_key, (size,), 0, eligible.sum())
     places = (eligible.cumsum()[None] <= numbers[:, None]).sum(axis=1) % len(eligible)
-    images, labels, tasks, class_mask, _ = base.take(buffer, places)
+    images, labels, tasks, class_mask, _ = take(buffer, places)
     train = context.train
     images = batches.augment(images.astype(jnp.float32), augment_key, train.crop, train.flip)
     if context.model.shared_head:  # In a shared head, the newest classes compete too.

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from drsjax.methods import base
+from drsjax import _trees
 from drsjax.methods.parts import units
 from drsjax.methods.parts.units import ByLayer
 from drsjax.models import Params
@@ -27,16 +27,16 @@ def _unpacked(bits: ByLayer, params: Params) -> ByLayer:
 
 
 def empty(kernels: ByLayer, num_tasks: int) -> ByLayer:
-    return base.zeros_stack(_packed(kernels), num_tasks)
+    return _trees.zeros_stack(_packed(kernels), num_tasks)
 
 
 def put(stored: ByLayer, task_id: Array, masks: ByLayer) -> ByLayer:
-    return base.put(stored, task_id, _packed(masks))
+    return _trees.put(stored, task_id, _packed(masks))
 
 
 def take(stored: ByLayer, task_id: Array | int, params: Params) -> ByLayer:
     """One task's masks, as 0 and 1 in the kernels' shapes."""
-    return _unpacked(base.take(stored, task_id), params)
+    return _unpacked(_trees.take(stored, task_id), params)
 
 
 def union(stored: ByLayer, params: Params) -> ByLayer:

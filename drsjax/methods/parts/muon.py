@@ -17,6 +17,7 @@ import optax
 from jax import Array
 
 from drsjax import curvature
+from drsjax._trees import by_name
 from drsjax.methods import base
 from drsjax.methods.base import Context, MethodSettings
 from drsjax.models import SHARED_HEAD, Params
@@ -59,7 +60,7 @@ def _is_hidden_kernel(name: str) -> bool:
 
 def _split(tree: Params) -> tuple[dict[str, Array], dict[str, Array]]:
     """The hidden layers' kernels and everything else, by name."""
-    others = curvature.by_name(tree)
+    others = by_name(tree)
     return {name: others.pop(name) for name in list(others) if _is_hidden_kernel(name)}, others
 
 

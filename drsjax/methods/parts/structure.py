@@ -17,10 +17,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from drsjax import curvature
+from drsjax._trees import PyTree, by_name
 from drsjax.batch import Batch
 from drsjax.methods import base, learner
-from drsjax.methods.base import Context, Info, Method, PyTree, SumOverTask, Task
+from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
 from drsjax.methods.contract import Trial
 from drsjax.methods.learner import State
 from drsjax.methods.parts import gaussian, masks, units, updates
@@ -93,7 +93,7 @@ def mask_kl(logits: Array, noise: Array) -> Array:
 
 def gated(params: Params, own: ByLayer) -> Params:
     """Masks each kernel, and each bias by the largest entry of its unit's mask."""
-    named = curvature.by_name(params)
+    named = by_name(params)
     biases = {
         layer: named[f"{layer}.bias"]
         * jax.lax.stop_gradient(mask).reshape(-1, mask.shape[-1]).max(0)

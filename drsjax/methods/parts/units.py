@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from drsjax import curvature
+from drsjax._trees import by_name
 from drsjax.methods import learner
 from drsjax.models import Model, Params
 
@@ -32,7 +33,7 @@ def layers(model: Model) -> list[str]:
 
 
 def kernels(params: Params, names: Any) -> ByLayer:
-    named = curvature.by_name(learner.network(params))
+    named = by_name(learner.network(params))
     return {layer: named[f"{layer}.kernel"] for layer in names}
 
 
@@ -45,7 +46,7 @@ def multiplied(params: Params, factors: ByLayer) -> Params:
     """`params` with each layer's kernel and bias multiplied by one factor for each unit."""
     leaves = {
         name: leaf * jnp.broadcast_to(factors[layer], leaf.shape)
-        for name, leaf in curvature.by_name(params).items()
+        for name, leaf in by_name(params).items()
         if (layer := name.rpartition(".")[0]) in factors
     }
     return curvature.join(params, {}, leaves)
@@ -67,7 +68,7 @@ def feeding(model: Model, params: Params, values: ByLayer, elsewhere: float) -> 
     network = learner.network(params)
     shifts = {
         name: jnp.full_like(leaf, _LOUD * elsewhere)
-        for name, leaf in curvature.by_name(network).items()
+        for name, leaf in by_name(network).items()
         if name.endswith(".bias") and name.removesuffix(".bias") not in values
     }
     silent = curvature.join(filled(network, {}, 0), {}, shifts)

@@ -1,0 +1,1 @@
+"""From files and arrays to pixels, labels and splits, whatever dataset they belong to."""

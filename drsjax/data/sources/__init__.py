@@ -1,0 +1,1 @@
+"""Where a dataset comes from: the catalog, downloads, the cache and TFDS."""

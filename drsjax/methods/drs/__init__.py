@@ -1,0 +1,1 @@
+"""The Douglas-Rachford methods, and the same penalties without splitting."""

@@ -1,0 +1,195 @@
+"""Our stability term: g = stability alpha dᵀ F d / 2, where d is the change since the last task.
+
+To second order this is the Rényi divergence between the new and the old model on the earlier
+tasks' inputs, with F their Fisher information.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from drsjax import curvature, divergence
+from drsjax.batch import Batch
+from drsjax.curvature import Memory
+from drsjax.methods import base, learner
+from drsjax.methods.base import (
+    MASK_OLD_CLASSES,
+    MethodSettings,
+    SumOverTask,
+    Task,
+    mask_logits,
+    rate_factor,
+)
+from drsjax.methods.contract import Trial, flat
+from drsjax.methods.drs import latent
+from drsjax.methods.parts import all_heads, distillation
+from drsjax.methods.parts.updates import Optimizer
+from drsjax.models import SHARED_HEAD, Model, Output, Params, head_logits
+from drsjax.settings import NON_NEGATIVE, POSITIVE, one_of, setting
+
+
+@dataclass(frozen=True)
+class FisherSettings(MethodSettings):
+    rate_factor: float = rate_factor(1.0)
+    mask_old_classes: bool = setting(True, MASK_OLD_CLASSES)
+    stability: float = setting(
+        5.0, "lambda, the weight of g.", NON_NEGATIVE, traced=True, search=10
+    )
+    alpha: float = setting(
+        2.0, "The order of the divergence; it only rescales lambda.", POSITIVE, traced=True
+    )
+    fisher: str = setting(
+        "output",
+        "The Fisher of the predictions, or of the paper's weighted latent divergence.",
+        one_of("output", "latent"),
+    )
+    temperature: float = setting(
+        2.0, "Divides the logits in the output Fisher and in distillation.", POSITIVE, traced=True
+    )
+    damping: float = setting(
+        0.1, "Added to each G, as a share of its mean eigenvalue.", NON_NEGATIVE, traced=True
+    )
+    distillation: float = setting(
+        0.0,
+        "The weight in f of the earlier heads' change on the new images. 0 saves a forward pass.",
+        NON_NEGATIVE,
+    )
+    decay_to: str = setting(
+        "zero", "Where Muon's weight decay leads after the first task.", one_of("zero", "anchor")
+    )
+    rank: int = setting(64, "Eigenvectors kept per factor; 0 keeps all.", NON_NEGATIVE)
+    examples: int = setting(1024, "Examples of a task in its Fisher; 0 takes all.", NON_NEGATIVE)
+    positions: int = setting(4, "Patches of an example in each A; 0 takes all.", NON_NEGATIVE)
+
+
+def output_score(
+    head: Params, class_mask: Array, temperature: float, output: Output, key: Array
+) -> Array:
+    """The log-probability of a label drawn from the model at `temperature`."""
+    logits = mask_logits(head_logits(head, output.hidden)[0] / temperature, class_mask)
+    label = jax.random.categorical(key, logits)
+    return jnp.vdot(jax.nn.one_hot(label, len(logits)), jax.nn.log_softmax(logits))
+
+
+def latent_score(weights: Array, output: Output, key: Array) -> Array:
+    """A score whose Fisher is sum_i w_i (d mean_i^2 / var_i + 2 d log_std_i^2)."""
+    mean, log_std = output.mean[0], output.log_std[0]
+    noise = jax.random.rademacher(key, (2, len(mean)), mean.dtype)
+    scaled_mean = mean * jax.lax.stop_gradient(jnp.exp(-log_std))
+    return jnp.vdot(jnp.sqrt(weights), noise[0] * scaled_mean + noise[1] * 2**0.5 * log_std)
+
+
+def empty(model: Model, settings: FisherSettings, params: Params) -> Memory:
+    """The memory before any task: g = 0."""
+    anchor = learner.shared(params)
+
+    def shapes() -> tuple[curvature.Fisher, curvature.Fisher]:
+        images, key = jnp.zeros((1, *model.image_shape)), jax.random.key(0)
+        total = curvature.batch_sums(
+            model.probe, lambda output, _: output.hidden.sum(), anchor, images, jnp.ones(1), key
+        )
+        return total, curvature.merge(total, settings.rank or None)
+
+    return Memory(anchor, *optax.tree.zeros_like(jax.eval_shape(shapes)))
+
+
+def remember(
+    model: Model,
+    settings: FisherSettings,
+    memory: Memory,
+    params: Params,
+    task: Task,
+    sum_over_task: SumOverTask,
+) -> Memory:
+    """Adds the finished task's Fisher, from one pass over its examples, and moves the anchor."""
+    anchor = learner.shared(params)
+    if settings.fisher == "latent":
+        posterior = latent.task_aggregate("product", model, params, task, sum_over_task)
+        latent_weights = divergence.variance_weights(posterior[1])
+
+    def sums(batch: Batch) -> curvature.Fisher:
+        def score(output: Any, key: Array) -> Array:
+            if settings.fisher == "latent":
+                return latent_score(latent_weights, output, key)
+            return output_score(
+                params["head"], batch.class_mask[0], settings.temperature, output, key
+            )
+
+        weights = batch.weights / task.size
+        return curvature.batch_sums(
+            model.probe, score, anchor, batch.images, weights, batch.key, settings.positions
+        )
+
+    total = curvature.add_task(memory.total, sum_over_task(sums))
+    return merged(settings, memory._replace(anchor=anchor, total=total))
+
+
+def _outputs_in_use(memory: Memory) -> Array:
+    """Marks the outputs of a shared head that the tasks so far have had."""
+    return jnp.diag(memory.total.layers[SHARED_HEAD][1]) > 0
+
+
+def task_loss(
+    model: Model, settings: FisherSettings, state: learner.State
+) -> Callable[[Params, Batch], Array]:
+    """f. Distillation stores nothing more: its teacher is the anchor with the finished heads."""
+    if not settings.distillation:
+        return base.task_loss(model)
+    heads, anchor = state.heads, state.memory.anchor
+    # A head's weights stay at zero until a task trains them.
+    learned = heads["kernel"].any(axis=1) if heads else _outputs_in_use(state.memory)[None]
+
+    def loss(params: Params, batch: Batch) -> Array:
+        # One key gives both the same dropout, so that the term vanishes at the anchor.
+        old, new = (model.apply(own, batch.images, batch.key).hidden for own in (anchor, params))
+        before, after = all_heads.logits(heads, old), all_heads.logits(heads, new)
+        change = distillation.divergence(before, after, learned, settings.temperature)
+        fit = base.cross_entropy(head_logits(params["head"], new), batch)
+        return fit + settings.distillation * change
+
+    return loss
+
+
+def decaying(
+    optimizer: Optimizer, settings: FisherSettings, memory: Memory, task: Task
+) -> Optimizer:
+    """`optimizer`, with its decay as `decay_to` says.
+
+    Decay to zero wears the earlier tasks' weights away wherever g is soft.
+    """
+    if settings.decay_to == "zero":
+        return optimizer
+
+    def update(grads: Params, state: Any, params: Any = None, **extra: Any) -> tuple[Params, Any]:
+        change = optax.tree.sub(learner.shared(params), memory.anchor)
+        decayed = optax.tree.where(task.id > 0, change, learner.shared(params))
+        return optimizer.update(grads, state, params | decayed, **extra)
+
+    return Optimizer(optimizer.init, update)
+
+
+def merged(settings: FisherSettings, memory: Memory) -> Memory:
+    """Merges the running sums anew.
+
+    A shared head's damping follows its outputs in use, so that no later task's classes affect it.
+    """
+    damping: dict[str, Any] = dict.fromkeys(memory.total.layers, settings.damping)
+    if SHARED_HEAD in damping:
+        used = _outputs_in_use(memory)
+        damping[SHARED_HEAD] = settings.damping * len(used) / jnp.maximum(used.sum(), 1)
+    return memory._replace(merged=curvature.merge(memory.total, settings.rank or None, damping))
+
+
+def is_anchored(trial: Trial) -> bool:
+    """Each task leaves the anchor at its weights, and adds to the curvature."""
+    states = trial.states[1:]
+    totals = (state.memory.total.layers.values() for state in trial.states)
+    traces = [float(sum(curvature.trace(a) for a, _ in layers)) for layers in totals]
+    gaps = [flat(own.memory.anchor) - flat(learner.shared(own.params)) for own in states]
+    return not np.any(gaps) and bool((np.diff(traces) > 0).all())

@@ -1,0 +1,1 @@
+"""One run in one folder: joins the engine to the store."""
