@@ -33,13 +33,13 @@ def _one_seed(arrays: Any, seed: int, epochs: int) -> None:
 
     def experiences(split: str, keep: Any = True) -> list[Any]:
         images, classes = arrays[f"x_{split}"], arrays[f"y_{split}"].ravel()
-        found = []
+        datasets = []
         for task in range(TASKS):
             chosen = (tasks[classes] == task) & keep
             x = (torch.from_numpy(images[chosen]).float() - 127.5) / 64
             y = torch.from_numpy(labels[classes[chosen]])
-            found.append(AvalancheDataset([torch.utils.data.TensorDataset(x, y)]))
-        return found
+            datasets.append(AvalancheDataset([torch.utils.data.TensorDataset(x, y)]))
+        return datasets
 
     held_out = rng.permutation(len(arrays["y_train"])) < len(arrays["y_train"]) // 10
     benchmark = benchmark_from_datasets(

@@ -7,10 +7,10 @@ def arrays(num_classes: int, train_per_class: int, test_per_class: int) -> dict[
     """Noise, brighter or darker by class in each pixel, in the layout of drsjax's .npz."""
     rng = np.random.default_rng(0)
     pictures = rng.integers(0, 16, (num_classes, 1, 32, 32, 3), np.uint8)
-    found: dict[str, np.ndarray] = {}
+    splits: dict[str, np.ndarray] = {}
     for split, count in (("train", train_per_class), ("test", test_per_class)):
         images = rng.integers(0, 240, (num_classes, count, 32, 32, 3), np.uint8)
         images += pictures
-        found[f"x_{split}"] = images.reshape(-1, 32, 32, 3)
-        found[f"y_{split}"] = np.arange(num_classes).repeat(count)
-    return found
+        splits[f"x_{split}"] = images.reshape(-1, 32, 32, 3)
+        splits[f"y_{split}"] = np.arange(num_classes).repeat(count)
+    return splits

@@ -39,7 +39,7 @@ def _build(context: base.Context, settings: base.MethodSettings) -> base.Method:
 
     def update(grads: Params, state: Any, params: Any = None, **extra: Any) -> tuple[Params, Any]:
         updates, state = inner.update(grads, state, params)
-        rate = base.scheduled_rate(context, settings, extra["batch"].progress)
+        rate = base.scheduled_rate(context, settings, extra["batch"])
         return optax.tree.scale(rate, updates), state
 
     scheduled = optax.GradientTransformationExtraArgs(inner.init, update)

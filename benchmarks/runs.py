@@ -14,10 +14,11 @@ from typing import Any
 from benchmarks import race
 
 _MAIN = Path(__file__).parents[1] / "experiments" / "main.py"
+_CONFIG = Path(__file__).with_name("race_config.py")
 
 
 def whole_run(method: str, path: Path, settings: dict[str, Any]) -> Iterator[race.Sample]:
-    """`cifar100_small` with other `settings`, from the imports on. Every program is compiled."""
+    """`race_config` with other `settings`, from the imports on. Every program is compiled."""
     start = time.perf_counter()
     import jax
 
@@ -30,11 +31,9 @@ def whole_run(method: str, path: Path, settings: dict[str, Any]) -> Iterator[rac
             compiling.append(duration_secs)
 
     jax.monitoring.register_event_duration_secs_listener(listen)
-    # The network of its rivals in these races, and the step size that suits it.
-    settings = {"drs_kfac.latent": True, "drs_kfac.step_size": 1.0, **settings}
     flags = [f"--config.{key}={value}" for key, value in {"data.path": path, **settings}.items()]
     with tempfile.TemporaryDirectory() as folder:
-        if cli.main(["run", f"--config=cifar100_small:{method}", f"--workdir={folder}", *flags]):
+        if cli.main(["run", f"--config={_CONFIG}:{method}", f"--workdir={folder}", *flags]):
             raise RuntimeError(f"the run of {method} failed")
         seconds = time.perf_counter() - start
         results = json.loads(Path(folder, method, "results.json").read_bytes())

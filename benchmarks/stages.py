@@ -1,6 +1,6 @@
 """drsjax's contestants that time parts of a run, through the real driver.
 
-They need JAX, Flax, Optax, Chex, Pillow and tqdm, and no data.
+They need JAX, Flax, Optax, Chex, jaxtyping, Pillow, psutil and tqdm, and no data.
 """
 
 import itertools
@@ -13,7 +13,7 @@ import jax
 
 from benchmarks import images, race
 from drsjax import data
-from drsjax.engine import problems
+from drsjax.engine import loop, problems
 from drsjax.engine.driver import Driver
 from drsjax.methods import METHODS
 from drsjax.settings import DataSettings, ModelSettings, RunSettings, TrainSettings
@@ -59,10 +59,10 @@ def steps(
     )
     states = driver.init()
     driver.begin_task(states, 0)
-    driver.train(states, 0, seconds=0)
+    list(driver.train(states, 0, seconds=0))
     first = time.perf_counter() - start
     while True:
-        step = race.seconds(lambda: driver.train(states, 0)) / num_steps
+        step = race.seconds(lambda: list(driver.train(states, 0))) / num_steps
         sample = {"step_ms": 1e3 * step / num_seeds, "start_s": first - 10 * step}
         if stats := jax.local_devices()[0].memory_stats():
             sample["device_mb"] = stats["peak_bytes_in_use"] / 1e6
@@ -78,14 +78,12 @@ def late_task(number: int, num_tasks: int) -> Iterator[race.Sample]:
         events.append(event)
 
     def learn(task: int) -> None:
-        driver.begin_task(states, task)
-        driver.train(states, task)
-        driver.end_task(states, task)
+        list(loop.learn(driver, states, task))
         jax.block_until_ready(states)
 
     for task in itertools.chain(range(number - 1), itertools.repeat(number - 1)):
         seconds = race.seconds(partial(learn, task))
-        driver.evaluate(states, task + 1 if task == number - 1 else 1)
+        driver.accuracy(states, task + 1 if task == number - 1 else 1)
         if task == 0:
             jax.monitoring.register_event_duration_secs_listener(listen)
         if task == number - 1:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Float
 
 from drsjax import kronecker
 
@@ -18,10 +19,10 @@ _NOISE = 1e-5  # An eigenvalue of Sᵀ Y below this share of the largest is roun
 
 
 class Sketch(NamedTuple):
-    """Y, shaped (size, NUM_COLUMNS), and the trace of A."""
+    """Y, and the trace of A."""
 
-    product: Array
-    trace: Array
+    product: Float[Array, "size columns"]
+    trace: Float[Array, ""]
 
 
 def _signs(size: int) -> Array:
@@ -49,8 +50,8 @@ def factorize(sketch: Sketch, rank: int | None = None) -> kronecker.Factor:
     sound = core_values > _NOISE * core_values[-1]
     inverse_roots = sound * jax.lax.rsqrt(jnp.where(sound, core_values, 1))
     root = sketch.product @ (core_vectors * inverse_roots[None])  # A ≈ root rootᵀ
-    directions, values, _ = kronecker.factorize(root.T @ root, rank)
+    inner = kronecker.factorize(root.T @ root, rank)
     # QR keeps the vectors orthonormal where values vanish. The largest must come first.
-    vectors = jnp.linalg.qr(root @ directions[:, ::-1])[0][:, ::-1]
-    floor = jnp.maximum(sketch.trace - values.sum(), 0) / (size - len(values))
-    return kronecker.Factor(vectors, values, floor)
+    vectors = jnp.linalg.qr(root @ inner.vectors[:, ::-1])[0][:, ::-1]
+    floor = jnp.maximum(sketch.trace - inner.values.sum(), 0) / (size - len(inner.values))
+    return kronecker.Factor(vectors, inner.values, floor)

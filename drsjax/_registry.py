@@ -1,4 +1,4 @@
-"""The methods, encoders and datasets by name. Listing them imports none, and so no JAX."""
+"""The methods, encoders, datasets and executors by name. Listing them imports no JAX."""
 
 import pkgutil
 from collections import UserDict
@@ -39,3 +39,5 @@ _DATASETS = (
     *("fashion_mnist_sample", "emnist", "celeba", "casia", "omniglot", "custom"),
 )
 DATASETS = Registry({name: f"drsjax.data.sources.catalog:{name.upper()}" for name in _DATASETS})
+
+EXECUTORS = "slurm", "local"  # submitit's

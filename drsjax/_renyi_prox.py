@@ -20,41 +20,40 @@ _NUM_CELLS = 16
 
 
 class _Problem(NamedTuple):
-    distance: Array  # d
-    start: Array  # t0
-    variance: Array  # vp
-    strength: Array  # c
+    """In the symbols of the formula above."""
+
+    d: Array
+    t0: Array
+    vp: Array
+    c: Array
     alpha: Array
 
 
-def _terms(problem: _Problem, t: Array) -> tuple[Array, Array, Array]:
+def _terms(p: _Problem, t: Array) -> tuple[Array, Array, Array]:
     """r, S and E."""
     ratio = jnp.exp(2 * jnp.minimum(t, divergence.max_log_ratio(t.dtype) / 2))
-    blend = problem.alpha + (1 - problem.alpha) * ratio
-    return ratio, blend, problem.variance * blend + problem.strength * problem.alpha
+    blend = p.alpha + (1 - p.alpha) * ratio
+    return ratio, blend, p.vp * blend + p.c * p.alpha
 
 
-def _objective(problem: _Problem, t: Array) -> Array:
-    d, t0, _, c, alpha = problem
-    spread = divergence.renyi_gaussian((0.0, t), (0.0, 0.0), alpha)
-    return c * alpha * d**2 / (2 * _terms(problem, t)[2]) + c * spread + (t - t0) ** 2 / 2
+def _objective(p: _Problem, t: Array) -> Array:
+    spread = divergence.renyi_gaussian((0.0, t), (0.0, 0.0), p.alpha)
+    return p.c * p.alpha * p.d**2 / (2 * _terms(p, t)[2]) + p.c * spread + (t - p.t0) ** 2 / 2
 
 
-def _slope(problem: _Problem, t: Array) -> Array:
+def _slope(p: _Problem, t: Array) -> Array:
     """phi'(t), infinite past the edge S = 0."""
-    d, t0, vp, c, alpha = problem
-    r, s, e = _terms(problem, t)
-    value = c * alpha * (alpha - 1) * (d / e) ** 2 * vp * r + c * (r / s - 1) + t - t0
-    return jnp.where(s > 0, value, jnp.inf)
+    r, s, e = _terms(p, t)
+    of_mean = p.c * p.alpha * (p.alpha - 1) * (p.d / e) ** 2 * p.vp * r
+    return jnp.where(s > 0, of_mean + p.c * (r / s - 1) + t - p.t0, jnp.inf)
 
 
-def _bracket(problem: _Problem) -> tuple[Array, Array]:
+def _bracket(p: _Problem) -> tuple[Array, Array]:
     """Bounds on every root of phi': beyond them its first term is under 1 and t - t0 is not."""
-    d, t0, vp, c, alpha = problem
-    pull = c * alpha * d**2
-    low = -0.5 * jnp.log(pull * jnp.maximum(alpha - 1, 0) * vp / (vp + c * alpha) ** 2)
-    high = 0.5 * jnp.log(jnp.where(alpha < 1, pull / (vp * (1 - alpha)), 1))
-    return jnp.minimum(jnp.minimum(t0, low), 0) - 1, jnp.maximum(jnp.maximum(t0, high), 0) + 1
+    pull = p.c * p.alpha * p.d**2
+    low = -0.5 * jnp.log(pull * jnp.maximum(p.alpha - 1, 0) * p.vp / (p.vp + p.c * p.alpha) ** 2)
+    high = 0.5 * jnp.log(jnp.where(p.alpha < 1, pull / (p.vp * (1 - p.alpha)), 1))
+    return jnp.minimum(jnp.minimum(p.t0, low), 0) - 1, jnp.maximum(jnp.maximum(p.t0, high), 0) + 1
 
 
 def _minimise(problem: _Problem, num_cells: int) -> Array:
@@ -86,12 +85,12 @@ def solve(*arguments: ArrayLike, convex: bool) -> tuple[Array, Array]:
     problem = _Problem(m0 - mp, l0 - lp, jnp.exp(2 * lp), jnp.where(idle, 1, c), alpha)
     t = lax.custom_root(
         lambda t: _slope(problem, t),
-        problem.start,
+        problem.t0,
         solve=lambda _, __: _minimise(lax.stop_gradient(problem), 1 if convex else _NUM_CELLS),
         tangent_solve=lambda curvature, y: y / curvature(jnp.ones_like(y)),
     )
     _, blend, total = _terms(problem, t)
-    mean = mp + problem.distance * problem.variance * blend / total
+    mean = mp + problem.d * problem.vp * blend / total
     # Bisection would turn a NaN input into some finite number.
     log_std = jnp.where(jnp.isnan(m0 + l0 + mp + c + alpha), jnp.nan, lp + t)
     return jnp.where(idle, m0, mean), jnp.where(idle, l0, log_std)

@@ -30,6 +30,10 @@ class Batch(NamedTuple):
     progress: Array
     key: Array
 
+    @property
+    def is_real(self) -> Array:
+        return self.progress >= 0
+
 
 class Examples(NamedTuple):
     """A split on the device, shared by all seeds: its images and their class ids."""

@@ -13,10 +13,11 @@ from jax import Array
 
 from drsjax import batch, data
 from drsjax._trees import PyTree, take
-from drsjax.engine import problems
+from drsjax.engine import loop, problems
 from drsjax.engine.driver import Driver
+from drsjax.engine.loop import Snapshot
 from drsjax.engine.problems import Problem
-from drsjax.engine.programs import Traced
+from drsjax.engine.schedule import Traced
 from drsjax.errors import UserError, naming
 from drsjax.methods import METHODS, contract_of, learner
 from drsjax.methods.base import Method, MethodSettings
@@ -40,7 +41,7 @@ class Verdict(NamedTuple):
     detail: str
 
 
-def _tiny(x: Array, *_: Any) -> Array:
+def _tiny(x: Array, *_: object) -> Array:
     return layers.dense_relu(layers.flatten(jax.nn.relu(layers.Conv(12, stride=2)(x))), 32)
 
 
@@ -54,44 +55,34 @@ def _problem(scenario: str, *seeds: int) -> Problem:
     return problems.build(dataset, dealing, _MODEL, _TRAIN, seeds)
 
 
-class _Run(NamedTuple):
-    """The states before any task and after each, and the accuracies on each task as it ended."""
-
-    states: list[PyTree]
-    learned: list[np.ndarray]
-
-    def of(self, place: int) -> list[PyTree]:
-        return [take(state, place) for state in self.states]
+def _run(driver: Driver, evaluate: bool = False) -> list[Snapshot]:
+    """The snapshots before any task and after each."""
+    progress = loop.no_progress(len(driver.schedule.streams), _NUM_TASKS)
+    start = Snapshot(driver.to_host(driver.init()), progress)
+    return [start, *loop.snapshots(driver, start, evaluate=evaluate)]
 
 
-def _run(driver: Driver, evaluate: bool = False) -> _Run:
-    states = driver.init()
-    run = _Run([driver.to_host(states)], [])
-    for stage in range(driver.schedule.num_stages):
-        driver.begin_task(states, stage)
-        driver.train(states, stage)
-        driver.end_task(states, stage)
-        run.states.append(driver.to_host(states))
-        if evaluate:
-            run.learned.append(driver.evaluate(states, driver.schedule.num_tasks_seen(stage))[0])
-    return run
+def _states(run: list[Snapshot], position: int) -> list[PyTree]:
+    return [take(snapshot.state, position) for snapshot in run]
 
 
-def _interrupted(driver: Driver) -> PyTree:
-    """The last state of a run that goes through a checkpoint early in its last stage."""
-    states, last = driver.init(), driver.schedule.num_stages - 1
-    for stage in range(last + 1):
-        driver.begin_task(states, stage)
-        driver.train(states, stage, seconds=0)
-        if stage == last:
-            with tempfile.TemporaryDirectory() as folder:
-                checkpoints.save(Path(folder), 0, driver.to_host(states))
-                like = driver.to_host(driver.init())
-                states = driver.to_chunks(checkpoints.restore(Path(folder, "0"), like))
-        if driver.schedule.num_blocks(stage) > 1:
-            driver.train(states, stage, first=1)
-        driver.end_task(states, stage)
-    return driver.to_host(states)
+def _resumed(driver: Driver, start: Snapshot) -> PyTree:
+    """The last state of a run from `start` that goes through a checkpoint after one block."""
+    early = next(loop.snapshots(driver, start, seconds=0, evaluate=False))
+    with tempfile.TemporaryDirectory() as folder:
+        checkpoints.save(Path(folder), 0, early)
+        like = loop.blank(driver.method, 1, _NUM_TASKS)
+        restored = checkpoints.restore(Path(folder, "0"), like)
+    return [restored, *loop.snapshots(driver, restored, evaluate=False)][-1].state
+
+
+def _ignores_its_batch(trial: Trial, scenario: str) -> bool:
+    """Whether an image's logits stay the same when the others in its batch change."""
+    predict = jax.jit(trial.method.predict)
+    images, task_id = np.array(trial.batch.images), 0 if scenario == "task" else None
+    before = np.asarray(predict(trial.states[-1], task_id, images))[0]
+    others = np.concatenate([images[:1], 1 + 2 * images[1:]])
+    return np.allclose(np.asarray(predict(trial.states[-1], task_id, others))[0], before, atol=1e-4)
 
 
 def _weights(state: PyTree) -> np.ndarray:
@@ -111,23 +102,23 @@ def _equal(a: PyTree, b: PyTree) -> bool:
 
 
 @functools.lru_cache(maxsize=8)
-def _reference(name: str, build: Any, settings: MethodSettings, scenario: str) -> list[PyTree]:
+def _reference(name: str, build: object, settings: MethodSettings, scenario: str) -> list[PyTree]:
     """`build` is there for the cache, since a name may be registered anew."""
-    return _run(_problem(scenario, _SEED).driver(name, settings, RunSettings())).of(0)
+    return _states(_run(_problem(scenario, _SEED).driver(name, settings, RunSettings())), 0)
 
 
 def _like(name: str, settings: MethodSettings, scenario: str) -> list[PyTree]:
     """The states of another method, under the settings that both have."""
     module = METHODS[name]
     shared = vars(module.Settings()).keys() & vars(settings).keys()
-    own = module.Settings(**{key: getattr(settings, key) for key in shared})
-    return _reference(name, module.build, own, scenario)
+    alike = module.Settings(**{key: getattr(settings, key) for key in shared})
+    return _reference(name, module.build, alike, scenario)
 
 
 class _Subject:
     """A method's runs: seed 1 alone, and in a vmap beside seed 0 and itself at strength zero."""
 
-    def __init__(self, name: str, changes: Mapping[str, Any], scenario: str) -> None:
+    def __init__(self, name: str, changes: Mapping[str, object], scenario: str) -> None:
         self.name, self.scenario, self.contract = name, scenario, contract_of(name)
         with naming(name, "."):
             self.settings = METHODS[name].Settings(**{**self.contract.settings, **changes})
@@ -138,7 +129,7 @@ class _Subject:
         arguments = problem.dataset, problem.streams, [traced], problem.train, RunSettings()
         self.driver = Driver(self._counting, *arguments)
         self.alone = _run(self.driver, evaluate=True)
-        self.states = self.alone.of(0)
+        self.states = _states(self.alone, 0)
 
         off = self.contract.off
         self.has_base = off is not None and off.keys() <= traced.keys()
@@ -154,8 +145,8 @@ class _Subject:
     def _counting(self, traced: Traced) -> Method:
         method = problems.build_method(self.name, self.problem.context, self.settings, traced)
 
-        def counted(part: str) -> Callable[..., Any]:
-            def call(*arguments: Any) -> Any:
+        def counted(part: str) -> Callable[..., PyTree]:
+            def call(*arguments: PyTree) -> PyTree:
                 self.traces[part] += 1
                 return getattr(method, part)(*arguments)
 
@@ -164,11 +155,13 @@ class _Subject:
         parts: Any = {part: counted(part) for part in ("begin_task", "step", "end_task", "predict")}
         return method._replace(**parts)
 
+    @functools.cached_property
     def trial(self) -> Trial:
         schedule, dataset = self.driver.schedule, self.problem.dataset
-        picks = take(schedule.block(0, 0, 1)[0], 0)
-        examples = batch.Examples._make(dataset[:2])
-        some = _gather(examples, schedule.seed(0, 0).table, picks, jax.random.key(0))
+        picks = take(schedule.block(0, 0, 1).picks, 0)
+        picks = picks._replace(indices=schedule.indices["train"][0][0][picks.indices])
+        examples = batch.Examples._make((dataset.x_train, dataset.y_train))
+        some = _gather(examples, schedule.slot(0, 0).table, picks, jax.random.key(0))
         context = problems.for_method(self.problem.context, self.settings)
         return Trial(self.method, context, self.settings, self.states, jax.device_get(some))
 
@@ -180,7 +173,7 @@ def _own_claims(subject: _Subject) -> Iterator[Verdict]:
     name, contract, states = subject.name, subject.contract, subject.states
     if invariant := contract.invariant:
         text = (invariant.__doc__ or invariant.__name__).strip().splitlines()[0]
-        yield Verdict("its invariant holds", bool(invariant(subject.trial())), text)
+        yield Verdict("its invariant holds", bool(invariant(subject.trial)), text)
     else:
         yield Verdict("its invariant holds", None, "It declares none.")
 
@@ -191,9 +184,9 @@ def _own_claims(subject: _Subject) -> Iterator[Verdict]:
         yield Verdict(f"differs from {rival}", apart > _SAME, f"Distance {apart:.2g}.")
     if subject.has_base and contract.base in bases:
         stage = 1 if contract.first_task_only else -1
-        apart = _distance(subject.mapped.of(2), bases[contract.base], stage)
+        apart = _distance(_states(subject.mapped, 2), bases[contract.base], stage)
         where = [f"{key}={value:g}" for key, value in (contract.off or {}).items()]
-        where += ["the first task"] * contract.first_task_only
+        where += ["the first task"] if contract.first_task_only else []
         detail = f"Distance {apart:.2g}, for {' and '.join(where)}."
         yield Verdict(f"reduces to {contract.base}", apart < _SAME, detail)
     else:
@@ -202,8 +195,9 @@ def _own_claims(subject: _Subject) -> Iterator[Verdict]:
 
 def _common_claims(subject: _Subject) -> Iterator[Verdict]:
     method, driver, states = subject.method, subject.driver, subject.states
-    last = [own[0, 0 if method.joint else -1 :] for own in subject.alone.learned]
-    learned = np.concatenate(last if subject.scenario == "task" else last[:1]).mean()
+    (accuracy,) = subject.alone[-1].progress.test
+    just_learned = accuracy.diagonal()[: None if subject.scenario == "task" else 1]
+    learned = (accuracy[-1] if method.joint else just_learned).mean()
     yield Verdict("learns", bool(learned >= _LEARNED), f"Accuracy {learned:.0%} as a task ends.")
 
     layouts = {repr(jax.tree.map(lambda a: (a.shape, a.dtype), state)) for state in states}
@@ -213,16 +207,17 @@ def _common_claims(subject: _Subject) -> Iterator[Verdict]:
     extra = [part for part, count in subject.traces.items() if count > 1 + (part == "predict")]
     yield Verdict("a new task compiles nothing", not extra, ", ".join(extra))
 
-    unseen = _run(driver).states[-1]
-    yield Verdict("evaluation changes no state", _equal(unseen, subject.alone.states[-1]), "")
-    yield Verdict("a resumed run is the same", _equal(_interrupted(driver), unseen), "")
-    apart = _distance(subject.mapped.of(1), states)
+    independent = _ignores_its_batch(subject.trial, subject.scenario)
+    yield Verdict("a prediction ignores the rest of its batch", independent, "")
+    resumed = _resumed(driver, subject.alone[-2])
+    yield Verdict("a resumed run is the same", _equal(resumed, subject.alone[-1].state), "")
+    apart = _distance(_states(subject.mapped, 1), states)
     yield Verdict("a vmapped seed agrees with a lone one", apart < _SAME, f"Distance {apart:.2g}.")
 
     padded = driver.init()
     driver.begin_task(padded, 0)
     before = take(driver.to_host(padded), 0)
-    driver.train(padded, 0, first=-1, seconds=0)
+    list(driver.train(padded, 0, first=-1, seconds=0))
     yield Verdict("padding changes nothing", _equal(before, take(driver.to_host(padded), 0)), "")
 
     if method.moves_heads or subject.scenario != "task" or not hasattr(states[0], "heads"):
@@ -231,18 +226,20 @@ def _common_claims(subject: _Subject) -> Iterator[Verdict]:
         )
         yield Verdict("finished heads stay put", None, reason)
     else:
-        heads = [(own.heads, states[-1].heads) for own in states[1:]]
+        heads = [(state.heads, states[-1].heads) for state in states[1:]]
         still = all(_equal(take(a, t), take(b, t)) for t, (a, b) in enumerate(heads))
         yield Verdict("finished heads stay put", still, "")
 
 
 # A GPU's default rounding differs between programs, and would part two runs of a sound method.
 @jax.default_matmul_precision("highest")
-def check(name: str, changes: Mapping[str, Any], scenario: str = "task") -> list[Verdict]:
+def check(name: str, changes: Mapping[str, object], scenario: str = "task") -> list[Verdict]:
     """Runs the suite on a method, with `changes` to its settings. It does not meta-train."""
     ENCODERS[_MODEL.encoder] = _tiny
     try:
         subject = _Subject(name, changes, scenario)
+        if (stage := subject.alone[-1].progress.failed_stage[0]) >= 0:
+            return [Verdict("learns", False, f"It diverged in task {stage + 1}.")]
         return [*_own_claims(subject), *_common_claims(subject)]
     finally:
         del ENCODERS[_MODEL.encoder]

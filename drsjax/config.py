@@ -15,14 +15,24 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
+from drsjax._registry import ENCODERS, METHODS
 from drsjax.errors import UserError, naming
-from drsjax.methods import METHODS
-from drsjax.models import ENCODERS
 from drsjax.runs.experiment import Experiment
-from drsjax.settings import AUTO, DataSettings, ModelSettings, RunSettings, Section, TrainSettings
-from drsjax.store.workdir import flatten
+from drsjax.settings import (
+    AUTO,
+    DataSettings,
+    ModelSettings,
+    RunSettings,
+    Section,
+    TrainSettings,
+    flatten,
+)
+from drsjax.store.migrations import Json
+from drsjax.store.spec import is_location
 
-_SHARED: dict[str, Any] = {
+Values = Mapping[str, Any]  # Settings by dotted key.
+
+SHARED: dict[str, type[Section]] = {
     "data": DataSettings,
     "model": ModelSettings,
     "train": TrainSettings,
@@ -31,20 +41,22 @@ _SHARED: dict[str, Any] = {
 _FOR_ADDED_TASKS = "rate_factor", "schedule", "stability"
 
 
-def _sections() -> dict[str, type[Section]]:
-    return _SHARED | {name: method.Settings for name, method in METHODS.items()}
+def sections() -> dict[str, type[Section]]:
+    return SHARED | {name: method.Settings for name, method in METHODS.items()}
 
 
 def default_config() -> ConfigDict:
-    """Every setting at its default, locked against new keys. A config file starts from this."""
+    """The config from which a config file starts.
+
+    Returns:
+        Every setting at its default, in a `ConfigDict` that is locked against new keys.
+    """
     # The sections check their own types, and let "auto" stand for a number.
-    sections = {
-        k: ConfigDict(vars(section()), type_safe=False) for k, section in _sections().items()
-    }
-    return ConfigDict({"methods": ("drs_kfac", "drs_paper"), "seeds": (0, 1, 2), **sections}).lock()
+    groups = {k: ConfigDict(vars(section()), type_safe=False) for k, section in sections().items()}
+    return ConfigDict({"methods": ("drs_kfac", "drs_paper"), "seeds": (0, 1, 2), **groups}).lock()
 
 
-def defaults() -> dict[str, Any]:
+def defaults() -> Json:
     """The default of each dotted key."""
     return flatten(default_config().to_dict())
 
@@ -54,7 +66,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     close = [key for key in known if key.endswith(f".{name.rpartition('.')[2]}")]
     close = close or [key for key in known if key.startswith(f"{name}_")]
     close = close or difflib.get_close_matches(name, known, n=1)
-    hint = f"did you mean {' or '.join(close)}?" if close else "see `drsjax run --help`"
+    hint = f"did you mean {' or '.join(close)}?" if close else "see `drsjax run --help [METHOD]`"
     if kind != "setting":
         hint = f"choose from {', '.join(known)}"
     return UserError(f"unknown {kind} {name!r}; {hint}")
@@ -75,14 +87,14 @@ def _find(name: str) -> Path:
 
 
 @contextlib.contextmanager
-def _users_program(path: Path) -> Iterator[dict[str, Any]]:
+def _users_program(path: Path) -> Iterator[Json]:
     try:
         yield runpy.run_path(str(path))
     except Exception as error:
         raise UserError(f"{path}: {type(error).__name__}: {error}") from error
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path) -> Json:
     with _users_program(path) as names:
         return flatten(names["get_config"]().to_dict())
 
@@ -91,6 +103,20 @@ def load_plugin(path: Path) -> None:
     """Runs a file for the methods and encoders that it registers, in `get_config` or outside."""
     with _users_program(path) as names:
         names.get("get_config", dict)()
+
+
+def literal(text: str) -> object:
+    """The Python value that `text` spells, or else the text."""
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def items(text: str) -> list[str]:
+    """The parts of a list with commas, with or without brackets and quotes."""
+    parts = (part.strip(" '\"") for part in text.strip("()[] ").split(","))
+    return [part for part in parts if part]
 
 
 def parse(text: Any, default: Any) -> Any:
@@ -106,46 +132,48 @@ def parse(text: Any, default: Any) -> Any:
     if isinstance(default, bool):
         return {"true": True, "1": True, "false": False, "0": False}.get(text.lower(), text)
     if isinstance(default, tuple):
-        items = (item.strip(" '\"") for item in text.strip("()[] ").split(","))
-        return tuple(parse(item, default[0]) for item in items if item)
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
-        return text
+        return tuple(parse(item, default[0]) for item in items(text))
+    return literal(text)
 
 
-def resolve(spec: str, overrides: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+def _parsed(overrides: Values) -> Json:
+    known = defaults()
+    for key in overrides:
+        if key not in known:
+            raise unknown("setting", key, known)
+    return {key: parse(text, known[key]) for key, text in overrides.items()}
+
+
+def resolve(spec: str, overrides: Values) -> tuple[str, Json]:
     """The config's name and every dotted key's value, for `FILE[:METHOD,...]` and changes."""
     name, colon, methods = spec.rpartition(":")
     if not colon or methods.endswith(".py"):
         name, methods = spec, ""
     path = _find(name)
     given, known = _read(path), defaults()  # in this order: the file may register a method
-    values = known | given
-    for key in (*values, *overrides):
-        if key not in known:
-            raise unknown("setting", key, known)
+    if new_keys := [key for key in given if key not in known]:
+        raise unknown("setting", new_keys[0], known)
     texts = {**overrides, "methods": methods} if methods else overrides
-    return path.stem, values | {key: parse(text, known[key]) for key, text in texts.items()}
+    return path.stem, known | given | _parsed(texts)
 
 
-def to_experiment(values: Mapping[str, Any]) -> Experiment:
+def to_experiment(values: Values) -> Experiment:
     """Checks every section, also those of methods that will not run."""
-    sections: dict[str, Any] = {}
-    for name, section in _sections().items():
+    checked: dict[str, Any] = {}
+    for name, section in sections().items():
         with naming(name, "."):
             keys = (field.name for field in dataclasses.fields(section))
-            sections[name] = section(**{key: values[f"{name}.{key}"] for key in keys})
+            checked[name] = section(**{key: values[f"{name}.{key}"] for key in keys})
     for method in values["methods"] or [""]:
         if method not in METHODS:
             raise unknown("method", method, METHODS)
     if (encoder := values["model.encoder"]) not in (*ENCODERS, AUTO):
         raise UserError(f"model.encoder must be one of {', '.join(ENCODERS)}, not {encoder!r}")
-    methods = {method: sections[method] for method in values["methods"]}
-    return Experiment(methods, tuple(values["seeds"]), **{name: sections[name] for name in _SHARED})
+    methods = {method: checked[method] for method in values["methods"]}
+    return Experiment(methods, tuple(values["seeds"]), **{name: checked[name] for name in SHARED})
 
 
-def default_workdir(name: str, values: Mapping[str, Any], *ignored: str) -> Path:
+def default_workdir(name: str, values: Values, *ignored: str) -> Path:
     """`runs/NAME-HASH`: the same for the same settings, whichever methods run."""
     known = defaults()
     changed = {
@@ -156,50 +184,55 @@ def default_workdir(name: str, values: Mapping[str, Any], *ignored: str) -> Path
     return Path("runs", f"{name}-{hashlib.sha256(repr(changed).encode()).hexdigest()[:8]}")
 
 
-def for_added_tasks(overrides: Mapping[str, Any]) -> tuple[RunSettings, str, dict[str, Any]]:
+def for_added_tasks(overrides: Values) -> tuple[RunSettings, str, Json]:
     """The `run` settings, `data.layout`, and the changes to training by dotted key.
 
     All others shape the model or its memory, and stay as the finished run has them.
     """
-    known, training = defaults(), []
-    for key in overrides:
-        if key not in known:
-            raise unknown("setting", key, known)
+    values, training = _parsed(overrides), {}
+    for key, value in values.items():
         section, _, name = key.partition(".")
         if section == "train" or (section in METHODS and name in _FOR_ADDED_TASKS):
-            training.append(key)
+            training[key] = value
         elif key != "data.layout" and section != "run":
             raise UserError(
                 f"{key} stays as the finished run has it; train.*, run.*, data.layout and a "
                 f"method's {', '.join(_FOR_ADDED_TASKS)} may change"
             )
-    values = known | {key: parse(text, known[key]) for key, text in overrides.items()}
-    experiment = to_experiment(values)
-    return experiment.run, experiment.data.layout, {key: values[key] for key in training}
+    experiment = to_experiment(defaults() | values)
+    return experiment.run, experiment.data.layout, training
 
 
-def of_method(method: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
+def for_resuming(overrides: Values) -> tuple[RunSettings, Json]:
+    """The `run` settings, and all the changes by dotted key. None may change a result."""
+    values = _parsed(overrides)
+    for key in values:
+        if not (key.startswith("run.") or is_location(key)):
+            raise UserError(
+                f"{key} stays as the workdir has it; run.*, data.path, data.layout and a method's "
+                "meta_path may change"
+            )
+    return to_experiment(defaults() | values).run, values
+
+
+def of_method(method: str, overrides: Values) -> Json:
     """Changes to one method's settings, by their own names."""
     if method not in METHODS:
         raise unknown("method", method, METHODS)
-    known = {key: value for key, value in defaults().items() if key.startswith(f"{method}.")}
     for key in overrides:
         if not key.startswith(f"{method}."):
             raise UserError(f"{key} is not a setting of {method}")
-        if key not in known:
-            raise unknown("setting", key, known)
-    return {key.partition(".")[2]: parse(text, known[key]) for key, text in overrides.items()}
+    return {key.partition(".")[2]: value for key, value in _parsed(overrides).items()}
 
 
-def reference() -> dict[str, list[tuple[str, str, str]]]:
-    """For each section, its keys with their defaults and descriptions."""
-    rows: dict[str, list[tuple[str, str, str]]] = {name: [] for name in _sections()}
-    for name, section in _sections().items():
-        for field in dataclasses.fields(section):
-            rule = field.metadata["rule"].text
-            text = field.metadata["description"] + (f" Must be {rule}." if rule else "")
-            text += " Traced." * field.metadata["traced"]
-            if factor := field.metadata["search"]:
-                text += f" Tuned within a factor of {factor:g}."
-            rows[name].append((field.name, repr(field.default), text))
-    return rows
+def reference(section: type[Section]) -> Iterator[tuple[str, str, str]]:
+    """Each of its keys, with its default and its description."""
+    for field in dataclasses.fields(section):
+        sentences = [field.metadata["description"]]
+        if rule := field.metadata["rule"].text:
+            sentences.append(f"Must be {rule}.")
+        if field.metadata["traced"]:
+            sentences.append("Traced.")
+        if factor := field.metadata["search"]:
+            sentences.append(f"Tuned within a factor of {factor:g}.")
+        yield field.name, repr(field.default), " ".join(sentences)

@@ -7,26 +7,29 @@ second moment of its inputs and G that of the score's gradient in its outputs (M
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 from jax.typing import ArrayLike
+from jaxtyping import Float
 
 from drsjax import _nystrom, kronecker, prox
 from drsjax._nystrom import Sketch
 from drsjax._trees import PyTree, by_name, dotted
 
 Path = tuple[str, ...]
-Probe = Callable[[PyTree, Array, dict[Path, Array]], tuple[Any, dict[Path, Array]]]
+Probed = tuple[PyTree, dict[Path, Array]]  # A model's output, and its linear layers' inputs.
+Probe = Callable[[PyTree, Array, dict[Path, Array]], Probed]
+Score = Callable[[PyTree, Array], Array]
 
 MAX_WIDTH = 4096  # The most inputs, beside the bias's, whose A is a whole matrix.
 
 
 class Fisher(NamedTuple):
-    """Curvature by parameter name.
+    """A model's Fisher information, by the dotted names of its layers and parameters.
 
     Attributes:
         layers: A pair (A, G) for each layer. In a `Memory`, the A of a layer with over 4,096 inputs
@@ -34,12 +37,12 @@ class Fisher(NamedTuple):
         others: The diagonal for each parameter outside those layers.
     """
 
-    layers: dict[str, Any]
+    layers: dict[str, PyTree]
     others: dict[str, Array]
 
 
 class Memory(NamedTuple):
-    """The last task's weights, the running sums of all tasks' Fishers, and their merged form."""
+    """What earlier tasks leave: the last weights, their summed Fishers, and the sum factorised."""
 
     anchor: PyTree
     total: Fisher
@@ -67,14 +70,14 @@ def join(params: PyTree, matrices: dict[str, Array], others: dict[str, Array]) -
         kernel, bias = _names(layer)
         leaves |= {kernel: matrix[:-1], bias: matrix[-1]} if bias in present else {kernel: matrix}
 
-    def replace(path: Any, leaf: Array) -> Array:
+    def replace(path: jax.tree_util.KeyPath, leaf: Array) -> Array:
         return leaves.get(dotted(path), leaf).reshape(leaf.shape).astype(leaf.dtype)
 
     return jax.tree.map_with_path(replace, params)
 
 
 def _per_example(
-    probe: Probe, score: Callable[[Any, Array], Array], params: PyTree, inputs: Array, key: Array
+    probe: Probe, score: Score, params: PyTree, inputs: Array, key: Array
 ) -> tuple[dict[str, tuple[Array, Array]], dict[str, Array]]:
     """Each layer's inputs and output gradients, and the gradients of the other parameters.
 
@@ -87,7 +90,7 @@ def _per_example(
         for path, shape in shapes.items()
     }
 
-    def probed_score(offsets: Any, others: Any, example: Array, key: Array) -> tuple[Array, Any]:
+    def probed_score(offsets: PyTree, others: PyTree, example: Array, key: Array) -> tuple:
         output, layer_inputs = probe(join(params, {}, others), example[None], offsets)
         return score(output, key), layer_inputs
 
@@ -117,7 +120,7 @@ def trace(moment: Array | Sketch) -> Array:
     return moment.trace if isinstance(moment, Sketch) else kronecker.trace(moment)
 
 
-def _divided(moment: Any, divisor: ArrayLike) -> Any:
+def _divided(moment: PyTree, divisor: ArrayLike) -> PyTree:
     return jax.tree.map(lambda part: part / divisor, moment)
 
 
@@ -136,15 +139,15 @@ def _squares(weights: Array, gradients: dict[str, Array]) -> dict[str, Array]:
 
 def batch_sums(
     probe: Probe,
-    score: Callable[[Any, Array], Array],
+    score: Score,
     params: PyTree,
     inputs: Array,
-    weights: Array,
+    weights: Float[Array, " batch"],
     key: Array,
     positions: int = 0,
     sketched: bool = True,
 ) -> Fisher:
-    """Weighted sums over a batch of A, G and the diagonal. A averages positions; G adds them.
+    """Returns a batch's weighted sums of A, G and the diagonal. A averages positions; G adds them.
 
     Args:
         probe: The model's `probe`.
@@ -176,12 +179,7 @@ def batch_sums(
 
 
 def diagonal_sums(
-    probe: Probe,
-    score: Callable[[Any, Array], Array],
-    params: PyTree,
-    inputs: Array,
-    weights: Array,
-    key: Array,
+    probe: Probe, score: Score, params: PyTree, inputs: Array, weights: Array, key: Array
 ) -> PyTree:
     """The weighted sum of each example's squared gradient of `score`, shaped like `params`.
 
@@ -200,13 +198,10 @@ def diagonal_sums(
 
 def add_task(total: Fisher, task: Fisher) -> Fisher:
     """Adds a task's Fisher to the running sums (Σ trG_t A_t, Σ trA_t G_t) and Σ diagonal_t."""
-    layers = {
-        name: (
-            optax.tree.add_scale(total.layers[name][0], trace(g), a),
-            total.layers[name][1] + trace(a) * g,
-        )
-        for name, (a, g) in task.layers.items()
-    }
+    layers = {}
+    for name, (a, g) in task.layers.items():
+        total_a, total_g = total.layers[name]
+        layers[name] = optax.tree.add_scale(total_a, trace(g), a), total_g + trace(a) * g
     return Fisher(layers, jax.tree.map(jnp.add, total.others, task.others))
 
 
@@ -237,7 +232,7 @@ def merge(total: Fisher, rank: int | None = None, damping: PyTree = 0.0) -> Fish
     """
     factorize = factorizer(rank)
 
-    def factors(a: Any, g: Array, damping: Array) -> tuple[kronecker.Factor, kronecker.Factor]:
+    def factors(a: Array | Sketch, g: Array, damping: Array) -> tuple[kronecker.Factor, ...]:
         a = _divided(a, jnp.where(trace(a) > 0, trace(a), 1))
         return factorize(a), factorize(g + damping * jnp.diag(g).mean() * jnp.eye(len(g)))
 
@@ -266,12 +261,9 @@ def fisher_prox(
     if (fisher.layers or fisher.others) and not (layers or diagonals):
         raise ValueError("none of these parameters has a name that the memory knows")
     matrices, matrix_centers = split(v, layers)[0], split(center, layers)[0]
-    others, other_centers = (
-        {name: tree[name] for name in diagonals} for tree in (present, anchored)
-    )
+    others = {name: present[name] for name in diagonals}
+    other_centers = {name: anchored[name] for name in diagonals}
     scaled = step_size * weight
-    return join(
-        v,
-        prox.kronecker_quadratic(matrices, scaled, factors=layers, center=matrix_centers),
-        prox.quadratic(others, scaled, weight=diagonals, center=other_centers),
-    )
+    matrices = prox.kronecker_quadratic(matrices, scaled, factors=layers, center=matrix_centers)
+    others = prox.quadratic(others, scaled, weight=diagonals, center=other_centers)
+    return join(v, matrices, others)

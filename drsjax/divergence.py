@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
+from jaxtyping import Float
 
 from drsjax._trees import require_real
 
@@ -33,7 +34,7 @@ def max_log_ratio(dtype: jnp.dtype) -> float:
 
 
 def renyi_gaussian(posterior: Gaussian, prior: Gaussian, alpha: ArrayLike) -> Array:
-    """The Rényi divergence D_alpha(posterior || prior) of each dimension.
+    """Returns the Rényi divergence D_alpha(posterior || prior) of each dimension.
 
     With t = log(std_q / std_p) and S = alpha + (1 - alpha) exp(2t):
 
@@ -46,13 +47,17 @@ def renyi_gaussian(posterior: Gaussian, prior: Gaussian, alpha: ArrayLike) -> Ar
         prior: p, as `(mean, log_std)`.
         alpha: The order, above 0. It may be traced.
 
+    Raises:
+        TypeError: If an argument is complex.
+
     Example:
         >>> float(renyi_gaussian((1.0, 0.0), (0.0, 0.0), alpha=2.0))
         1.0
     """
     require_real("the Gaussians and alpha", posterior, prior, alpha)
-    distance = jnp.subtract(posterior[0], prior[0]) * jnp.exp(-1.0 * prior[1])
-    log_ratio = 1.0 * jnp.subtract(posterior[1], prior[1])
+    (mean, log_std), (prior_mean, prior_log_std) = posterior, prior
+    distance = jnp.subtract(mean, prior_mean) * jnp.exp(-1.0 * prior_log_std)
+    log_ratio = 1.0 * jnp.subtract(log_std, prior_log_std)
     t = jnp.minimum(log_ratio, max_log_ratio(log_ratio.dtype))
     excess = jnp.expm1(2 * t)
     blend_excess = (1 - alpha) * excess  # S - 1
@@ -67,9 +72,10 @@ def renyi_gaussian(posterior: Gaussian, prior: Gaussian, alpha: ArrayLike) -> Ar
 
 
 def renyi_extended(posterior: Gaussian, prior: Gaussian, alpha: ArrayLike) -> Array:
-    """`renyi_gaussian` for training: finite, with a gradient that leads back from S <= 0.
+    """Returns D_alpha(posterior || prior) of each dimension, extended to stay finite in training.
 
-    It equals the divergence where S >= 0.05, and follows its tangent in t from there.
+    It takes the arguments of `renyi_gaussian`, and equals it where the blended variance S is at
+    least 0.05. From there it follows the tangent in log_std, so that its gradient leads back.
     """
     require_real("the Gaussians and alpha", posterior, prior, alpha)
     mean, log_std = posterior[0], 1.0 * jnp.asarray(posterior[1])
@@ -77,21 +83,22 @@ def renyi_extended(posterior: Gaussian, prior: Gaussian, alpha: ArrayLike) -> Ar
     edge = 0.5 * jnp.log((alpha - _MIN_BLEND * above_one) / jnp.where(above_one, alpha - 1, 1))
     edge = jnp.where(above_one, edge, max_log_ratio(log_std.dtype) / 4) + prior[1]
     inside = jnp.where(log_std > edge, edge, log_std)
-    value, slope = jax.jvp(
-        lambda log_std: renyi_gaussian((mean, log_std), prior, alpha),
-        (inside,),
-        (jnp.ones_like(inside),),
-    )
+    tangent = jnp.ones_like(inside)
+    value, slope = jax.jvp(lambda s: renyi_gaussian((mean, s), prior, alpha), (inside,), (tangent,))
     return value + slope * (log_std - inside)
 
 
-def variance_weights(prior_log_std: ArrayLike) -> Array:
-    """The paper's weights, w_i = var_i / sum_j var_j, along the last axis."""
+def variance_weights(prior_log_std: ArrayLike) -> Float[Array, "*batch latent"]:
+    """Returns each dimension's share of the prior's variance, var_i / sum_j var_j (last axis)."""
     require_real("prior_log_std", prior_log_std)
     return jax.nn.softmax(2.0 * jnp.asarray(prior_log_std))
 
 
-def weighted_renyi(posterior: Gaussian, prior: Gaussian, alpha: ArrayLike) -> Array:
-    """The paper's g without its lambda: sum_i w_i D_alpha(q_i || p_i), along the last axis."""
-    terms = variance_weights(prior[1]) * renyi_gaussian(posterior, prior, alpha)
-    return terms.sum(axis=-1)
+def weighted_renyi(
+    posterior: Gaussian, prior: Gaussian, alpha: ArrayLike
+) -> Float[Array, "*batch"]:
+    """Returns sum_i w_i D_alpha(posterior_i || prior_i) over the last axis: the paper's g / lambda.
+
+    Each Gaussian is `(mean, log_std)`, and w is the prior's `variance_weights`.
+    """
+    return (variance_weights(prior[1]) * renyi_gaussian(posterior, prior, alpha)).sum(axis=-1)

@@ -12,7 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float, Inexact
 
+Square = Inexact[Array, "size size"]
+Matrix = Inexact[Array, "rows columns"]
 _SPARE_VECTORS, _POWER_STEPS = 32, 3
 
 
@@ -20,23 +23,23 @@ class Factor(NamedTuple):
     """The positive semi-definite matrix U diag(values) Uᵀ + floor (I - U Uᵀ).
 
     Attributes:
-        vectors: U, shaped (size, rank), with orthonormal columns.
-        values: Their eigenvalues, shaped (rank,).
+        vectors: U, with orthonormal columns.
+        values: Their eigenvalues.
         floor: The one eigenvalue of all other directions. Unused at full rank.
     """
 
-    vectors: Array
-    values: Array
-    floor: Array
+    vectors: Inexact[Array, "size rank"]
+    values: Float[Array, " rank"]
+    floor: Float[Array, ""]
 
 
-def trace(matrix: Array) -> Array:
+def trace(matrix: Square) -> Array:
     """`jnp.trace` would first write a masked copy of the whole matrix."""
     return matrix.ravel()[:: len(matrix) + 1].sum()
 
 
-def factorize(matrix: Array, rank: int | None = None) -> Factor:
-    """Keeps the `rank` largest eigenpairs (all by default), and the mean of the other values."""
+def factorize(matrix: Square, rank: int | None = None) -> Factor:
+    """Returns the `rank` largest eigenpairs (all by default), and the others' mean as the floor."""
     values, vectors = jnp.linalg.eigh(matrix)
     values = jnp.maximum(values, 0)
     dropped = 0 if rank is None else max(len(values) - rank, 0)
@@ -49,34 +52,37 @@ def random_signs(size: int, count: int) -> np.ndarray:
 
 
 @jax.default_matmul_precision("highest")
-def sketch(matrix: Array, rank: int | None = None) -> Factor:
-    """`factorize` in O(size^2 rank), by randomised subspace iteration (Halko et al. 2011).
+def sketch(matrix: Square, rank: int | None = None) -> Factor:
+    """Returns about the `rank` largest eigenpairs of a matrix, and a floor, in O(size^2 rank).
 
-    The vectors are orthonormal and the trace is kept, but the eigenpairs are approximate. A matrix
-    too small to gain from that is factorised exactly.
+    It uses randomised subspace iteration (Halko et al. 2011). The vectors are orthonormal and the
+    trace is kept. A matrix too small to gain from that is factorised exactly.
     """
     size = len(matrix)
     if rank is None or size <= 2 * (rank + _SPARE_VECTORS):
         return factorize(matrix, rank)
     start = jnp.asarray(random_signs(size, rank + _SPARE_VECTORS)).astype(matrix.dtype)
     basis = jax.lax.fori_loop(0, _POWER_STEPS, lambda _, q: jnp.linalg.qr(matrix @ q)[0], start)
-    vectors, values, _ = factorize(basis.conj().T @ (matrix @ basis), rank)
-    floor = jnp.maximum(trace(matrix).real - values.sum(), 0) / (size - rank)
-    return Factor(basis @ vectors, values, floor)
+    core = factorize(basis.conj().T @ (matrix @ basis), rank)
+    floor = jnp.maximum(trace(matrix).real - core.values.sum(), 0) / (size - rank)
+    return Factor(basis @ core.vectors, core.values, floor)
 
 
 @jax.default_matmul_precision("highest")
-def dense(factor: Factor) -> Array:
-    """The matrix that `factor` stands for."""
-    vectors, values, floor = factor
+def dense(factor: Factor) -> Square:
+    """Returns the matrix that `factor` stands for."""
+    vectors, values, floor = factor.vectors, factor.values, factor.floor
     return (vectors * (values - floor)[None]) @ vectors.conj().T + floor * jnp.eye(len(vectors))
 
 
 @jax.default_matmul_precision("highest")
-def apply(function: Callable[[Array], Array], left: Factor, right: Factor, matrix: Array) -> Array:
-    """Applies function(A ⊗ G) to `matrix`, where `function` maps eigenvalues.
+def apply(
+    function: Callable[[Array], Array], left: Factor, right: Factor, matrix: Matrix
+) -> Matrix:
+    """Returns function(A ⊗ G) applied to `matrix`, for A = `left` and G = `right`.
 
-    At full rank this is U [(Uᵀ M Q) * function(outer(a, b))] Qᵀ. The identity gives A M G.
+    `function` maps eigenvalues, and the identity gives A M G. With A = U diag(a) Uᵀ and
+    G = Q diag(b) Qᵀ at full rank, the result is U [(Uᵀ M Q) * function(outer(a, b))] Qᵀ.
     """
     chex.assert_shape(matrix, (len(left.vectors), len(right.vectors)))
 

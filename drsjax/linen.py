@@ -14,6 +14,7 @@ import numpy as np
 import optax
 from jax import Array
 from jax.typing import ArrayLike
+from jaxtyping import Float
 
 from drsjax import curvature, splitting
 from drsjax._trees import PyTree, require_real
@@ -21,8 +22,8 @@ from drsjax.curvature import Fisher, Memory
 from drsjax.models import probes
 
 
-def categorical_score(logits: Array, key: Array, temperature: float = 8.0) -> Array:
-    """The log-probability of labels drawn from softmax(logits / temperature), on the last axis.
+def categorical_score(logits: Float[Array, "... n"], key: Array, temperature: float = 8.0) -> Array:
+    """Returns the summed log-probability of labels drawn from softmax(logits / temperature).
 
     A high temperature keeps the Fisher from vanishing on a task that is fitted almost perfectly.
     A single logit is the log-odds of a binary choice.
@@ -35,17 +36,17 @@ def categorical_score(logits: Array, key: Array, temperature: float = 8.0) -> Ar
 
 
 def fisher(
-    apply: Callable[[PyTree, Array], Any],
+    apply: Callable[[PyTree, Array], PyTree],
     params: PyTree,
     inputs: ArrayLike,
     key: Array,
     *,
-    score: Callable[[Any, Array], Array] = categorical_score,
+    score: curvature.Score = categorical_score,
     positions: int = 4,
     batch_size: int = 64,
     sketched: bool = False,
 ) -> Fisher:
-    """The Fisher on `inputs`: matrices (A, G) in `.layers`, and diagonals in `.others`, by name.
+    """Returns the model's Fisher on `inputs`: (A, G) in `.layers`, and diagonals in `.others`.
 
     Args:
         apply: `apply(params, inputs)` calls the model, without dropout or batch statistics that
@@ -58,6 +59,10 @@ def fisher(
         positions: The random patches of an example in a convolution's A; 0 takes all.
         batch_size: How many examples' gradients are held at once.
         sketched: Whether the A of a layer with over 4,096 inputs is a sketch, as in a `Memory`.
+
+    Raises:
+        ValueError: If there are no inputs.
+        TypeError: If the inputs or the parameters are complex.
     """
     examples = np.asarray(inputs)
     if not len(examples):
@@ -76,11 +81,11 @@ def fisher(
     return functools.reduce(optax.tree.add, map(term, range(0, len(examples), size)))
 
 
-def _widened(own: Fisher, other: Fisher, params: PyTree) -> Fisher:
-    """`own`, with zeros for the layers and parameters that only `other` has."""
-    layers = optax.tree.zeros_like(other.layers) | own.layers
+def _widened(fisher: Fisher, other: Fisher, params: PyTree) -> Fisher:
+    """`fisher`, with zeros for the layers and parameters that only `other` has."""
+    layers = optax.tree.zeros_like(other.layers) | fisher.layers
     others = curvature.split(params, layers)[1]
-    return Fisher(layers, {k: own.others.get(k, jnp.zeros_like(v)) for k, v in others.items()})
+    return Fisher(layers, {k: fisher.others.get(k, jnp.zeros_like(v)) for k, v in others.items()})
 
 
 def _check_protects(task: Fisher) -> None:
@@ -95,7 +100,7 @@ def _check_protects(task: Fisher) -> None:
 
 def remember(
     memory: Memory | None,
-    apply: Callable[[PyTree, Array], Any],
+    apply: Callable[[PyTree, Array], PyTree],
     params: PyTree,
     inputs: ArrayLike,
     key: Array,
@@ -106,14 +111,19 @@ def remember(
 ) -> Memory:
     """Adds a finished task to `memory`, which is None before the first.
 
-    The result is a pytree of arrays that holds no example and does not grow with the tasks. Each
-    task may call other layers, such as its own head, and may add parameters.
+    Each task may call other layers, such as its own head, and may add parameters.
 
     Args:
         memory: What the last call gave.
         apply, params, inputs, key, options: As for `fisher`.
         rank: The eigenvectors kept of each factor; None keeps all.
         damping: Added to each G, as a share of its mean eigenvalue.
+
+    Returns:
+        A pytree of arrays that holds no example and does not grow with the tasks.
+
+    Raises:
+        ValueError: If the task's Fisher is zero or not finite, and so would protect nothing.
     """
     task = fisher(apply, params, inputs, key, sketched=True, **options)
     _check_protects(task)
@@ -125,7 +135,7 @@ def remember(
 
 
 def prox(memory: Memory | None, weight: ArrayLike = 60.0) -> splitting.Prox:
-    """The prox of g = weight dᵀ F d / 2, where d is the change since the last `remember`.
+    """Returns the prox of g = weight dᵀ F d / 2, where d is the change since the last `remember`.
 
     `weight` is `drs_kfac`'s stability times its alpha. Without a memory, g is 0.
     """

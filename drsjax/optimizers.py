@@ -15,7 +15,7 @@ from drsjax._trees import PyTree, is_masked
 
 
 class DouglasRachfordState(NamedTuple):
-    """The number of updates so far, the prox parameter, u, and the inner optimiser's state."""
+    """The state of `douglas_rachford`: the count of updates, gamma, u, and `inner`'s own state."""
 
     updates: Array
     step_size: Array
@@ -27,18 +27,18 @@ def _like(tree: PyTree, other: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf, model: leaf.astype(model.dtype), tree, other)
 
 
-def _with_pull(extra: Mapping[str, Any], u: PyTree, params: PyTree, step_size: Array) -> Any:
+def _with_pull(extra: Mapping[str, Any], u: PyTree, params: PyTree, step_size: Array) -> dict:
     """A line search's `value` and `value_fn`, with the proximal term added."""
 
     def pull(x: PyTree) -> Array:
         return optax.tree.norm(optax.tree.sub(x, u), squared=True) / (2 * step_size)
 
-    found = dict(extra)
+    whole = dict(extra)
     if "value" in extra:
-        found["value"] = extra["value"] + pull(params)
+        whole["value"] = extra["value"] + pull(params)
     if value_fn := extra.get("value_fn"):
-        found["value_fn"] = functools.wraps(value_fn)(lambda x, **k: value_fn(x, **k) + pull(x))
-    return found
+        whole["value_fn"] = functools.wraps(value_fn)(lambda x, **k: value_fn(x, **k) + pull(x))
+    return whole
 
 
 def douglas_rachford(
@@ -49,7 +49,7 @@ def douglas_rachford(
     relaxation: ArrayLike = 1.0,
     inner_steps: int = 10,
 ) -> optax.GradientTransformationExtraArgs:
-    """Minimises f + g, given the gradients of f and the prox of g. The parameters are x.
+    """Returns an optimiser of x that minimises f + g, given f's gradients and the prox of g.
 
         each update:    x takes a step of `inner` on f(x) + |x - u|^2 / (2 step_size)
         every K:        u = u + relaxation (prox(2x - u, step_size) - x)
@@ -66,6 +66,9 @@ def douglas_rachford(
         relaxation: The share of y - x added to u.
         inner_steps: K, the updates between two calls of `prox`. Keep it as long as the inner
             optimiser's momentum lasts: 10 or more for Adam.
+
+    Raises:
+        ValueError: If `inner_steps` is below 1, or from `update` if it has no `params`.
 
     Example:
         >>> from drsjax import prox
@@ -87,7 +90,7 @@ def douglas_rachford(
         count, gamma = jnp.zeros((), jnp.int32), jnp.array(step_size, float)
         return DouglasRachfordState(count, gamma, u, inner.init(params))
 
-    def update(grads: PyTree, state: Any, params: PyTree = None, **extra: Any) -> tuple[Any, Any]:
+    def update(grads: PyTree, state: PyTree, params: PyTree = None, **extra: Any) -> tuple:
         if params is None:
             raise ValueError("douglas_rachford needs params: call update(grads, state, params)")
         prox_g = functools.partial(prox, **extra.pop("prox_args", {}))
@@ -113,14 +116,17 @@ def douglas_rachford(
 
 
 def solution(state: optax.OptState, params: PyTree, prox: splitting.Prox) -> PyTree:
-    """y = prox(2x - u), the point to stop at. It equals x at convergence, and always obeys g.
+    """Returns y = prox(2x - u), the point to stop at. It tends to x, `params`, and always obeys g.
 
     `state` is that of `douglas_rachford`, or of a chain or partition that holds it. In
     `optax.partition` or `optax.masked`, the parameters outside its part stay as they are. If
     several parts split, call this for each, with `state.inner_states[label]` and its own prox.
+
+    Raises:
+        ValueError: Unless `state` holds exactly one `DouglasRachfordState`.
     """
 
-    def is_ours(node: Any) -> bool:
+    def is_ours(node: object) -> bool:
         return isinstance(node, DouglasRachfordState)
 
     states = list(filter(is_ours, jax.tree.leaves(state, is_ours)))

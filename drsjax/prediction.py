@@ -1,16 +1,18 @@
 """Classifies new examples with one seed of a finished run."""
 
-import itertools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
+from jaxtyping import Float, Shaped
 from scipy.special import softmax
 
 from drsjax import batch
+from drsjax._trees import PyTree, take
 from drsjax.data import inputs, scaling
 from drsjax.data.decoding import files, images
 from drsjax.errors import UserError, local_path
@@ -30,7 +32,7 @@ class Prediction(NamedTuple):
     """
 
     labels: list[str]
-    probabilities: np.ndarray
+    probabilities: Float[np.ndarray, "examples classes"]
     class_names: list[str]
 
 
@@ -50,9 +52,9 @@ def image_files(paths: Sequence[Path]) -> Iterator[Path]:
             yield path
             continue
         inside = files.on_disk(path, lambda name: name.suffix.lower() in images.SUFFIXES).values()
-        if not (found := [file for file in inside if not file.is_dir()]):
+        if not (below := [file for file in inside if not file.is_dir()]):
             raise UserError(f"{path} has no image files")
-        yield from found
+        yield from below
 
 
 class Classifier:
@@ -67,13 +69,15 @@ class Classifier:
 
     def __init__(self, learner: trained.Trained) -> None:
         self._learner, self._stream = learner, learner.streams[0]
-        (self.method,), self.seed = learner.experiment.methods, self._stream.seed
+        self.method, self.seed = learner.spec.method, self._stream.seed
         self.tasks = list(self._stream.names)
         self.needs_task = self._stream.scenario == "task" and len(self.tasks) > 1
-        self.state = jax.tree.map(lambda leaf: leaf[0], learner.state)
+        self.state = take(learner.end.state, 0)
         self._on_device = jax.device_put(self.state)
 
-        def logits(state: Any, task_id: Any, x: Any, statistics: Any) -> Any:
+        def logits(
+            state: PyTree, task_id: Array | None, x: Array, statistics: Array | None
+        ) -> Array:
             return learner.method.predict(state, task_id, batch.scale(x, statistics))
 
         self._logits = jax.jit(logits)
@@ -93,18 +97,30 @@ class Classifier:
 
     def _columns(self, task: int | None) -> dict[str, list[int]]:
         """Each answer's outputs. One output may stand for several classes, and the reverse."""
-        own = self._stream
+        stream = self._stream
         named: dict[int, dict[int, str]] = {}
         for position in range(len(self.tasks)) if task is None else [task]:
-            for label, output in zip(own.classes[position], own.outputs[position], strict=True):
+            for label, output in zip(
+                stream.classes[position], stream.outputs[position], strict=True
+            ):
                 named.setdefault(int(output), {})[int(label)] = self._learner.class_names[label]
         columns: dict[str, list[int]] = {}
         for output, names in sorted(named.items()):
             columns.setdefault(" / ".join(names.values()), []).append(output)
         return columns
 
-    def prepare(self, examples: Any) -> np.ndarray:
-        """The examples in the size, colours and number type of the training data."""
+    def prepare(self, examples: object) -> Shaped[np.ndarray, "examples height width channels"]:
+        """Reads and converts examples once, for several calls of `classify`.
+
+        Args:
+            examples: A path, a list of paths, or an array whose first axis is the example.
+
+        Returns:
+            The examples in the size, colours and number type of the training data.
+
+        Raises:
+            UserError: If a file can't be read, or the examples are not of the model's kind.
+        """
         like = self._learner.inputs
         if isinstance(examples, str | os.PathLike):
             examples = [examples]
@@ -112,31 +128,39 @@ class Classifier:
         if listed and all(isinstance(example, str | os.PathLike) for example in listed):
             paths = image_files([local_path(example) for example in listed])
             return np.concatenate([inputs.from_file(like, path) for path in paths])
-        return inputs.from_array(like, examples, self._learner.experiment.data.layout)
+        return inputs.from_array(like, examples, self._learner.spec.data.layout)
 
     def classify(self, x: np.ndarray, task: str | int | None = None) -> Prediction:
-        """`predict`, for what `prepare` gave."""
+        """Classifies the array that `prepare` gave. `task` and the result are as in `predict`."""
         position, size = self.position(task), min(_BATCH_SIZE, len(x))
         task_id = position if self._stream.scenario == "task" else None
         (x,), (statistics,) = scaling.for_device([x], [self._stream.scaling])
         places = (start + np.arange(size) for start in range(0, len(x), size))
-        batches = (x.take(own, axis=0, mode="wrap") for own in places)
+        batches = (x.take(rows, axis=0, mode="wrap") for rows in places)
         logits = np.concatenate(
             [self._logits(self._on_device, task_id, b, statistics) for b in batches]
         )
         columns = self._columns(position)
         allowed = np.isin(range(logits.shape[1]), np.concatenate(list(columns.values())))
         shares = softmax(np.where(allowed[None], logits[: len(x)].astype(float), -np.inf), axis=1)
-        probabilities = np.stack([shares[:, own].sum(axis=1) for own in columns.values()], axis=1)
+        probabilities = np.stack(
+            [shares[:, outputs].sum(axis=1) for outputs in columns.values()], 1
+        )
         names = list(columns)
         return Prediction([names[i] for i in probabilities.argmax(axis=1)], probabilities, names)
 
-    def predict(self, examples: Any, task: str | int | None = None) -> Prediction:
+    def predict(self, examples: object, task: str | int | None = None) -> Prediction:
         """Classifies image files, folders of them, or an array of examples as `api.run` takes it.
 
         Args:
             examples: A path, a list of paths, or an array whose first axis is the example.
             task: Its name, or its number from 1. Only that task's classes then compete.
+
+        Returns:
+            Each example's likeliest class, and its probability of every class.
+
+        Raises:
+            UserError: If the task is unknown, or needed and not given, or as in `prepare`.
         """
         self.position(task)
         return self.classify(self.prepare(examples), task)
@@ -152,7 +176,9 @@ def load(path: Path, method: str | None, seed: int | None) -> Classifier:
         raise UserError(f"{path} has no seed {seed}, only {', '.join(map(str, seeds))}")
     place = int(sound.argmax()) if seed is None else seeds.index(seed)
     if not sound[place]:
-        raise UserError(f"seed {seeds[place]} of {variant.method} diverged, so it has no model")
+        raise UserError(
+            f"seed {seeds[place]} of {variant.spec.method} diverged, so it has no model"
+        )
     return Classifier(trained.load(variant, [place]))
 
 
@@ -161,18 +187,17 @@ def answers(
 ) -> list[Answer]:
     if top < 1:
         raise UserError(f"top must be at least 1, not {top}")
-    told: list[Any] = model.tasks if model.needs_task and task is None else [task]
-    names = ["" if (at := model.position(own)) is None else model.tasks[at] for own in told]
-    found, rows = list(image_files(paths)), []
-    for start in range(0, len(found), _FILES_AT_ONCE):
-        x = model.prepare(some := found[start : start + _FILES_AT_ONCE])
-        predictions = [model.classify(x, own) for own in told]
-        for (i, file), (name, own) in itertools.product(
-            enumerate(some), zip(names, predictions, strict=True)
-        ):
-            best = np.argsort(-own.probabilities[i], kind="stable")[:top]
-            rows += [
-                Answer(str(file), name, own.class_names[c], float(own.probabilities[i, c]))
-                for c in best
-            ]
+    told: Sequence[str | int | None]
+    told = model.tasks if model.needs_task and task is None else [task]
+    names = ["" if (at := model.position(each)) is None else model.tasks[at] for each in told]
+    all_files, rows = list(image_files(paths)), []
+    for start in range(0, len(all_files), _FILES_AT_ONCE):
+        some = all_files[start : start + _FILES_AT_ONCE]
+        x = model.prepare(some)
+        predictions = [model.classify(x, each) for each in told]
+        for place, file in enumerate(some):
+            for name, prediction in zip(names, predictions, strict=True):
+                shares, classes = prediction.probabilities[place], prediction.class_names
+                best = np.argsort(-shares, kind="stable")[:top]
+                rows += [Answer(str(file), name, classes[c], float(shares[c])) for c in best]
     return rows

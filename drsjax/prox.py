@@ -6,7 +6,7 @@ single number. All but `renyi_gaussian` take complex points too; weights are rea
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import chex
 import jax
@@ -14,9 +14,11 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 from jax.typing import ArrayLike
+from jaxtyping import Float
 
 from drsjax import _renyi_prox, kronecker
 from drsjax._trees import PyTree, is_masked, require_real
+from drsjax.kronecker import Factor
 
 
 def _spread(prefix: PyTree, tree: PyTree) -> PyTree:
@@ -26,16 +28,19 @@ def _spread(prefix: PyTree, tree: PyTree) -> PyTree:
     return jax.tree.map(_spread, prefix, tree, is_leaf=lambda node: node is not prefix)
 
 
-def _map(function: Callable[..., Any], tree: PyTree, *prefixes: PyTree) -> PyTree:
+def _map(function: Callable[..., PyTree], tree: PyTree, *prefixes: PyTree) -> PyTree:
     return jax.tree.map(function, tree, *(_spread(prefix, tree) for prefix in prefixes))
 
 
 def quadratic(
     v: PyTree, step_size: ArrayLike, *, weight: PyTree = 1.0, center: PyTree = 0.0
 ) -> PyTree:
-    """The prox of g(x) = sum(weight (x - center)^2) / 2.
+    """Returns the prox of g(x) = sum(weight (x - center)^2) / 2.
 
         x = center + (v - center) / (1 + step_size weight)
+
+    Raises:
+        TypeError: If `step_size` or `weight` is complex.
 
     Example:
         >>> float(quadratic(4.0, 1.0, center=2.0))
@@ -46,9 +51,12 @@ def quadratic(
 
 
 def l1(v: PyTree, step_size: ArrayLike, *, weight: PyTree = 1.0, center: PyTree = 0.0) -> PyTree:
-    """The prox of g(x) = sum(weight |x - center|).
+    """Returns the prox of g(x) = sum(weight |x - center|).
 
         x = center + sign(v - center) max(|v - center| - step_size weight, 0)
+
+    Raises:
+        TypeError: If `step_size` or `weight` is complex.
 
     Example:
         >>> l1(jnp.array([3.0, -0.5]), 1.0).tolist()
@@ -66,7 +74,7 @@ def l1(v: PyTree, step_size: ArrayLike, *, weight: PyTree = 1.0, center: PyTree 
 def kronecker_quadratic(
     v: PyTree, step_size: ArrayLike, *, factors: PyTree, weight: PyTree = 1.0, center: PyTree = 0.0
 ) -> PyTree:
-    """The prox of g(W) = weight trace(Dᵀ A D G) / 2 with D = W - center, for each matrix W.
+    """Returns the prox of g(W) = weight trace(Dᵀ A D G) / 2, D = W - center, for each matrix W.
 
     With A = U diag(a) Uᵀ and G = Q diag(b) Qᵀ:
 
@@ -81,18 +89,21 @@ def kronecker_quadratic(
         weight: One number for each matrix.
         center: Where g is zero.
 
+    Raises:
+        TypeError: If `step_size` or `weight` is complex.
+
     Example:
         >>> factors = kronecker.factorize(3 * jnp.eye(2)), kronecker.factorize(jnp.eye(1))
         >>> kronecker_quadratic(jnp.ones((2, 1)), 1.0, factors=factors).tolist()
         [[0.25], [0.25]]
     """
 
-    def shrink(v: Array, pair: Any, w: Array, c: Array) -> Array:
+    def shrink(v: Array, pair: tuple[Factor, Factor], w: Array, c: Array) -> Array:
         def share(value: Array) -> Array:
             return step_size * w * value / (1 + step_size * w * value)
 
         # Subtracting the shrinkage leaves v exactly as it is where there is no curvature.
-        return v - kronecker.apply(share, pair[0], pair[1], v - c)
+        return v - kronecker.apply(share, *pair, v - c)
 
     require_real("step_size and weight", step_size, weight)
     return jax.tree.map(shrink, v, factors, _spread(weight, v), _spread(center, v))
@@ -106,7 +117,7 @@ def renyi_gaussian(
     alpha: ArrayLike,
     weight: PyTree = 1.0,
 ) -> tuple[PyTree, PyTree]:
-    """The prox of g = sum(weight D_alpha(N(mean, exp(log_std)^2) || prior)) in (mean, log_std).
+    """Returns the prox, in (mean, log_std), of g = sum(weight D_alpha(N(mean, std^2) || prior)).
 
     The mean has a closed form given the log_std, which is found by bisection, to the precision
     of its dtype. Below alpha = 1, where there can be two minima, this is the lower. `v` may lie
@@ -120,6 +131,9 @@ def renyi_gaussian(
         alpha: The order, above 0. It may be traced.
         weight: Multiplies each dimension's divergence. The paper's g has
             `stability * divergence.variance_weights(prior[1])`.
+
+    Raises:
+        TypeError: If an argument is complex.
 
     Example:
         >>> mean, log_std = renyi_gaussian((1.0, -0.5), 0.35, prior=(0.0, 0.0), alpha=2.0)
@@ -148,8 +162,8 @@ class InexactResult(NamedTuple):
 
     x: PyTree
     optimizer_state: optax.OptState
-    losses: Array
-    gradient_norms: Array
+    losses: Float[Array, " steps"]
+    gradient_norms: Float[Array, " steps"]
 
 
 def inexact(
@@ -176,6 +190,9 @@ def inexact(
         start: The first iterate; `v` by default.
         optimizer_state: A state to continue from; a fresh one by default.
 
+    Returns:
+        The last iterate and optimiser state, with each update's loss and gradient norm.
+
     Example:
         >>> result = inexact(4.0, 1.0, loss_fn=jnp.square, optimizer=optax.sgd(0.2), num_steps=30)
         >>> print(f"{result.x:.4f}")
@@ -194,14 +211,13 @@ def inexact(
     def objective(x: PyTree, batch: PyTree) -> Array:
         return loss(x, batch) + pull(x)
 
-    def descend(carry: tuple[PyTree, optax.OptState], batch: PyTree) -> tuple[Any, Any]:
+    def descend(carry: tuple[PyTree, optax.OptState], batch: PyTree) -> tuple[PyTree, PyTree]:
         x, state = carry
         value, grad = jax.value_and_grad(loss)(x, batch)
         grad = jax.tree.map(jnp.conj, grad)  # JAX gives the conjugate of the steepest ascent.
         if not (isinstance(step_size, float) and step_size == jnp.inf):
-            grad = jax.tree.map(
-                lambda g, d: g + (d / step_size).astype(g.dtype), grad, optax.tree.sub(x, v)
-            )
+            gap = optax.tree.sub(x, v)
+            grad = jax.tree.map(lambda g, d: g + (d / step_size).astype(g.dtype), grad, gap)
         extra = {"batch": batch, "value": value + pull(x), "grad": grad, "value_fn": objective}
         updates, state = update(grad, state, x, **extra)
         return (optax.apply_updates(x, updates), state), (value, optax.tree.norm(grad))

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -26,7 +26,8 @@ FRACTION = Rule("in [0, 1)", lambda value: 0 <= value < 1)
 RELAXATION = Rule("in (0, 2)", lambda value: 0 < value < 2)
 
 
-def one_of(*choices: Any) -> Rule:
+def one_of(*choices: object) -> Rule:
+    """The rule that a setting is one of `choices`."""
     return Rule("one of " + ", ".join(map(str, choices)), lambda value: value in choices)
 
 
@@ -52,6 +53,9 @@ def setting(
         traced: Whether the method gets this float as a traced scalar, on which it can't branch.
             All values then share one compiled program, and a sweep maps over them.
         search: If above 0, tuning by default looks this many times above and below the config's.
+
+    Returns:
+        A dataclass field. Making the section raises `UserError` if its value breaks the rule.
     """
     if auto:
         description += f" auto: {auto}."
@@ -66,10 +70,30 @@ def inherited(section: Any, name: str, default: Any) -> Any:
     return dataclasses.field(default=default, metadata=section.__dataclass_fields__[name].metadata)
 
 
-def assignments(section: str, values: Mapping[str, Any]) -> list[str]:
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings as one, with dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        nested = isinstance(value, Mapping)
+        flat |= flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value}
+    return flat
+
+
+def varying(choices: Sequence[Mapping[str, object]]) -> list[str]:
+    """The keys whose values are not the same in all."""
+    keys = dict.fromkeys(key for choice in choices for key in choice)
+    return [key for key in keys if len({repr(choice.get(key)) for choice in choices}) > 1]
+
+
+def assignments(section: str, values: Mapping[str, object]) -> list[str]:
     """KEY=VALUE for each dotted key, without the name of `section`."""
     texts = (str(v).removesuffix(".0") if isinstance(v, float) else v for v in values.values())
     return [f"{k.removeprefix(f'{section}.')}={v}" for k, v in zip(values, texts, strict=True)]
+
+
+def label(method: str, values: Mapping[str, object]) -> str:
+    """A method with some settings, such as "drs_kfac stability=5"."""
+    return " ".join([method, *assignments(method, values)])
 
 
 _TYPE_NAMES = {bool: "True or False", int: "a whole number", float: "a number", str: "text"}
@@ -114,6 +138,8 @@ DATASET = Rule(
 
 @dataclass(frozen=True)
 class DataSettings(Section):
+    """The config's `data` section: which dataset, and how it is split into tasks."""
+
     name: str = setting("cifar100", "The dataset.", DATASET)
     path: str = setting("", "A local copy: an archive, a folder or an .npz.")
     layout: str = setting(
@@ -147,8 +173,8 @@ class DataSettings(Section):
         0.1, "The share of each class's training examples that is held out.", FRACTION
     )
     train_size: int = setting(0, "The most training examples in a task; 0 is all.", NON_NEGATIVE)
-    validation_size: int = setting(0, "The same for validation.", NON_NEGATIVE)
-    test_size: int = setting(0, "The same for testing.", NON_NEGATIVE)
+    validation_size: int = setting(0, "The most validation examples; 0 is all.", NON_NEGATIVE)
+    test_size: int = setting(0, "The most test examples; 0 is all.", NON_NEGATIVE)
     people_per_task: int = setting(
         0, "The most people in a task of people; 0 is as many as fill its sizes.", NON_NEGATIVE
     )
@@ -222,7 +248,7 @@ class RunSettings(Section):
     checkpoint_seconds: float = setting(60.0, "Time between checkpoints in a task.", NON_NEGATIVE)
     cells_at_once: int = setting(
         0,
-        "The most cells in a batch of a sweep; 0 is up to 32, with up to 4 GB of state.",
+        "The most cells in a group of a sweep; 0 is up to 32, with up to 4 GB of state.",
         NON_NEGATIVE,
     )
     tensorboard: bool = setting(False, "Write TensorBoard logs. It needs the tensorboard extra.")

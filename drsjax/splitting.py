@@ -6,7 +6,7 @@ u = u + relaxation (y - x)
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import chex
 import jax
@@ -39,8 +39,9 @@ class Result(NamedTuple):
 def advance(
     x: PyTree, u: PyTree, prox_g: Prox, *, step_size: ArrayLike, relaxation: ArrayLike
 ) -> Result:
-    """Completes one iteration, given x = prox_f(u).
+    """Returns the `Result` of one iteration from u, given x = prox_f(u).
 
+    It has y = prox_g(2x - u, step_size), and the next u, which is u + relaxation (y - x).
     The caller computes x, so that prox_f may carry state, such as an optimiser's.
     """
     y = prox_g(jax.tree.map(lambda x, u: 2 * x - u, x, u), step_size)
@@ -58,7 +59,7 @@ def solve(
     relaxation: ArrayLike = 1.0,
     num_steps: int,
 ) -> Result:
-    """Runs `num_steps` iterations from u = `init`.
+    """Returns the `Result` of `num_steps` iterations that minimise f + g, from u = `init`.
 
     For convex f and g whose sum has a minimiser, x converges to one for any `step_size` above 0
     and `relaxation` in (0, 2).
@@ -71,6 +72,9 @@ def solve(
         relaxation: The share of y - x added to u.
         num_steps: At least 1.
 
+    Raises:
+        ValueError: If `num_steps` is below 1.
+
     Example:
         >>> from drsjax import prox
         >>> near_three = lambda v, step_size: prox.quadratic(v, step_size, center=3.0)
@@ -80,12 +84,10 @@ def solve(
     if num_steps < 1:
         raise ValueError(f"num_steps must be at least 1, not {num_steps}")
 
-    def iterate(carry: tuple[PyTree, PyTree, PyTree], _: None) -> tuple[Any, Array]:
-        u = carry[2]
-        result = advance(
-            prox_f(u, step_size), u, prox_g, step_size=step_size, relaxation=relaxation
-        )
-        return result[:3], result.residual
+    def iterate(carry: tuple[PyTree, PyTree, PyTree], step: None) -> tuple[PyTree, Array]:
+        _, _, u = carry
+        new = advance(prox_f(u, step_size), u, prox_g, step_size=step_size, relaxation=relaxation)
+        return (new.x, new.y, new.u), new.residual
 
     u = jax.tree.map(lambda leaf: 1.0 * jnp.asarray(leaf), init)
     (x, y, u), residuals = jax.lax.scan(iterate, (u, u, u), length=num_steps)

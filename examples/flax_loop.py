@@ -44,8 +44,8 @@ def train_step(state: TrainState, x: Array, y: Array, task: Array) -> TrainState
 
 
 def examples(x: np.ndarray, y: np.ndarray, task: int) -> tuple[np.ndarray, np.ndarray]:
-    own = np.isin(y, PAIRS[task])
-    return x[own].astype(np.float32) / 64 - 1, (y[own] == PAIRS[task][1]).astype(int)
+    rows = np.isin(y, PAIRS[task])
+    return x[rows].astype(np.float32) / 64 - 1, (y[rows] == PAIRS[task][1]).astype(int)
 
 
 def learn(dataset: data.Dataset, remember: bool, seed: int = 0) -> list[float]:
@@ -73,5 +73,5 @@ def learn(dataset: data.Dataset, remember: bool, seed: int = 0) -> list[float]:
 if __name__ == "__main__":
     sample = data.load(DataSettings("fashion_mnist_sample", image_size=14))
     scores = {"Adam": learn(sample, False), "DRS": learn(sample, True)}
-    for name, own in scores.items():
-        print(f"{name:5}", *(f"{score:6.1%}" for score in own), f" mean {np.mean(own):.1%}")
+    for name, row in scores.items():
+        print(f"{name:5}", *(f"{score:6.1%}" for score in row), f" mean {np.mean(row):.1%}")

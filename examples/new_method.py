@@ -8,7 +8,6 @@ The method is DRS with an l1 pull towards the last task's weights, so that few o
 """
 
 from dataclasses import dataclass
-from functools import partial
 
 import flax.linen as nn
 from drsjax.configs import quickstart
@@ -17,45 +16,34 @@ from jax.typing import ArrayLike
 from ml_collections import ConfigDict
 
 from drsjax import api, methods, models, prox
-from drsjax.batch import Batch
-from drsjax.methods import base, finetune, learner
+from drsjax.methods import base, learner
+from drsjax.methods.base import SumOverTask, Task
 from drsjax.methods.contract import Contract, Trial, flat
 from drsjax.methods.learner import State
 from drsjax.methods.parts import updates
+from drsjax.methods.penalty import Penalty, SplitSettings, split
 from drsjax.models import Params
 from drsjax.models.encoders import Dropout
-from drsjax.settings import NON_NEGATIVE, POSITIVE, setting
+from drsjax.settings import NON_NEGATIVE, setting
 
 
 @dataclass(frozen=True)
-class Settings(base.MethodSettings):
+class Settings(SplitSettings, base.MethodSettings):
     stability: float = setting(
         3e-3, "The weight of the pull.", NON_NEGATIVE, traced=True, search=10
     )
-    step_size: float = setting(1.0, "gamma, the prox parameter.", POSITIVE, traced=True)
 
 
 def build(context: base.Context, settings: Settings) -> base.Method:
-    plain, optimizer = finetune.build(context, settings), updates.chosen(context, settings)
+    def remember(state: State, task: Task, _: SumOverTask) -> Params:
+        return learner.shared(state.params)
 
-    def init(key: Array) -> State:
-        state = plain.init(key)
-        return state._replace(memory=learner.shared(state.params), u=state.params)
+    def prox_g(anchor: Params, task: Task, v: Params, step_size: ArrayLike) -> Params:
+        weight = settings.stability * (task.id > 0)  # The first task has nothing to keep.
+        return prox.l1(learner.shared(v), step_size, weight=weight, center=anchor)
 
-    def prox_g(anchor: Params, task: base.Task, v: Params, step_size: ArrayLike) -> Params:
-        weight = settings.stability * (task.id > 0)
-        return v | prox.l1(learner.shared(v), step_size, weight=weight, center=anchor)
-
-    def step(state: State, task: base.Task, block: Batch) -> tuple[State, base.Info]:
-        f, g = base.task_loss(context.model), partial(prox_g, state.memory, task)
-        return learner.iterate(f, optimizer, state, block, g, settings.step_size)
-
-    def end_task(state: State, task: base.Task, _: base.SumOverTask) -> State:
-        # A task ends at y, the iterate that obeys g.
-        state = learner.at_y(state, partial(prox_g, state.memory, task), settings.step_size)
-        return learner.keep_head(state, task)._replace(memory=learner.shared(state.params))
-
-    return plain._replace(init=init, step=step, end_task=end_task)
+    pull = Penalty(init=learner.shared, remember=remember, prox=prox_g)
+    return split(pull, context, updates.chosen(context, settings), settings)
 
 
 def anchors_each_task(trial: Trial) -> bool:

@@ -24,7 +24,7 @@ from drsjax.methods.learner import State
 from drsjax.models import Params
 from drsjax.reporting.terminal import mean_and_spread
 from drsjax.settings import DataSettings
-from drsjax.store import workdir
+from drsjax.store import files
 
 SCENARIOS, WIDTH = ("task", "domain", "class"), 400
 # Their Table 2: the mean and the deviation of 10 runs, by scenario.
@@ -38,7 +38,7 @@ PUBLISHED = {
 }
 # Their scripts' coefficients. Their penalties lack our factor of 1/2.
 COEFFICIENTS = {"l2": (0.01, 0.5, 100), "ewc": (100, 100, 600), "si": (300, 3000, 600)}
-OWN: dict[str, dict[str, Any]] = {
+CHANGES: dict[str, dict[str, Any]] = {
     "ewc": {"anchors": "each", "labels": "likeliest", "examples": 0, "temperature": 1.0},
     "si": {"damping": 0.1},
     "replay": {"buffer_size": 1100, "stability": 1.0},
@@ -96,9 +96,13 @@ def register(name: str) -> None:
 
 
 def measure(name: str, scenario: str, seeds: int, arrays: Any, root: Path) -> list[float]:
-    own = {"latent": False, "schedule": "constant", "rate_factor": 1.0, **OWN.get(name, {})}
+    """Each seed's ACC. The tasks are the pairs of classes in order."""
+    register(name)
+    models.register_encoder("hsu_mlp", encoder)
+    arrays = arrays | {f"task_{split}": arrays[f"y_{split}"] // 2 for split in ("train", "test")}
+    chosen = {"latent": False, "schedule": "constant", "rate_factor": 1.0, **CHANGES.get(name, {})}
     if name in COEFFICIENTS:
-        own["stability"] = 2.0 * COEFFICIENTS[name][SCENARIOS.index(scenario)]
+        chosen["stability"] = 2.0 * COEFFICIENTS[name][SCENARIOS.index(scenario)]
     settings = {
         "seeds": range(seeds),
         "data.scenario": scenario,
@@ -106,10 +110,10 @@ def measure(name: str, scenario: str, seeds: int, arrays: Any, root: Path) -> li
         "data.validation_fraction": 0.0,
         "data.output_multiple": 1,
         "model.encoder": "hsu_mlp",
-        **{f"hsu_{name}.{key}": value for key, value in own.items()},
+        **{f"hsu_{name}.{key}": value for key, value in chosen.items()},
     }
-    found = api.run(f"mnist:hsu_{name}", settings, arrays=arrays, workdir=root / scenario)
-    return found[f"hsu_{name}"]["acc"]
+    results = api.run(f"mnist:hsu_{name}", settings, arrays=arrays, workdir=root / scenario)
+    return results[f"hsu_{name}"]["acc"]
 
 
 def cell(acc: list[float], mean: float, deviation: float) -> str:
@@ -125,13 +129,10 @@ def main() -> None:
     options = parser.parse_args()
     mnist = data.load(DataSettings("mnist", options.path))
     arrays = {key: getattr(mnist, key) for key in ("x_train", "y_train", "x_test", "y_test")}
-    arrays |= {"task_train": mnist.y_train // 2, "task_test": mnist.y_test // 2}
-    models.register_encoder("hsu_mlp", encoder)
     acc = {}
     for name in PUBLISHED:
-        register(name)
         acc[name] = {s: measure(name, s, options.seeds, arrays, options.workdir) for s in SCENARIOS}
-    workdir.write_json(options.workdir / "table.json", {"seeds": options.seeds, "acc": acc})
+    files.write_json(options.workdir / "table.json", {"seeds": options.seeds, "acc": acc})
     rows = [
         [name, *(cell(acc[name][s], *theirs) for s, theirs in zip(SCENARIOS, row, strict=True))]
         for name, row in PUBLISHED.items()

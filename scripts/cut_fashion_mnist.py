@@ -25,7 +25,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
     whole = data.load(DataSettings(name="fashion_mnist", path=parser.parse_args().folder))
-    (x_train, y_train), (x_test, y_test) = cut(*whole[:2], 500), cut(*whole[2:4], 100)
+    x_train, y_train = cut(whole.x_train, whole.y_train, 500)
+    x_test, y_test = cut(whole.x_test, whole.y_test, 100)
     names = np.array(whole.class_names)
     np.savez_compressed(
         TARGET, x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test, class_names=names

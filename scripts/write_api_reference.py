@@ -13,7 +13,7 @@ INTRODUCTION = """# API reference
 
 <!-- scripts/write_api_reference.py writes this page. -->
 
-These names are public, with those that the other pages use. The rest may change in any release.
+These names are public, with each shipped config's `get_config`. The rest may change in any release.
 """
 
 # By file, the names to list. An empty text stands for all that have no leading underscore.
@@ -21,25 +21,30 @@ PUBLIC = {
     "api": "",
     "prediction": "Classifier Prediction Answer",
     "sweeps/runner": "Outcome",
+    "config": "default_config",
+    "data/__init__": "load Dataset",
     "errors": "UserError",
     "prox": "",
     "splitting": "",
     "optimizers": "",
     "linen": "",
-    "curvature": "Fisher Memory",
+    "curvature": "Fisher Memory batch_sums",
     "kronecker": "Factor factorize sketch dense apply",
     "divergence": "renyi_gaussian renyi_extended variance_weights weighted_renyi",
     "methods/__init__": "register",
-    "methods/base": "Method Context MethodSettings Task Info adam unless_padding task_loss "
-    "summarise",
+    "methods/base": "Method Context MethodSettings BaselineSettings Task Info SumOverTask adam "
+    "unless_padding task_loss summarise",
+    "methods/penalty": "Penalty SplitSettings split summed",
     "methods/learner": "State shared network init begin_task descend iterate at_y keep_head "
-    "predict plain",
+    "predict plain with_u NO_SPLITTING",
+    "methods/parts/episodes": "MetaSettings",
     "methods/parts/updates": "chosen",
     "methods/finetune": "build",
     "batch": "Batch",
-    "settings": "setting",
-    "models/encoders": "register_encoder",
-    "methods/contract": "Contract Trial",
+    "settings": "setting one_of ANY POSITIVE NON_NEGATIVE DataSettings",
+    "models/__init__": "register_encoder Params",
+    "models/encoders": "register_encoder Dropout",
+    "methods/contract": "Contract Trial flat",
     "checks": "Verdict",
     "models/network": "Model Output head_logits",
 }
@@ -54,6 +59,8 @@ def _block(text: str) -> str:
         items = re.split(r"\n(?=\S)", textwrap.dedent(body))
         pairs = (" ".join(item.split()).partition(": ") for item in items)
         return "\n".join(f"- `{name}`: {_prose(words)}" for name, _, words in pairs)
+    if head in ("Returns:", "Raises:"):
+        return f"**{head}** {_prose(' '.join(body.split()))}"
     if head == "Example:":
         return f"```python\n{textwrap.dedent(body)}\n```"
     if head.startswith(" "):
@@ -62,7 +69,7 @@ def _block(text: str) -> str:
 
 
 def _prose(text: str) -> str:
-    return re.sub(r"`[^`]*`|[*<]", lambda found: "\\" * (len(found[0]) == 1) + found[0], text)
+    return re.sub(r"`[^`]*`|[*<]", lambda match: "\\" * (len(match[0]) == 1) + match[0], text)
 
 
 def _words(node: Definition) -> list[str]:
@@ -83,9 +90,11 @@ def _signature(node: Definition) -> str:
 
 
 def _entries(body: list[ast.stmt], names: list[str], prefix: str = "") -> Iterator[str]:
-    found = {node.name: node for node in body if isinstance(node, Definition)}
-    for name in names or [name for name in found if name[0] != "_"]:
-        node = found[name]
+    defined = {node.name: node for node in body if isinstance(node, Definition)}
+    if others := [f"`{name}`" for name in names if name not in defined]:
+        yield f"It also has {', '.join(others)}."
+    for name in filter(defined.get, names or [name for name in defined if name[0] != "_"]):
+        node = defined[name]
         signature = textwrap.fill(_signature(node), 96, subsequent_indent="    ")
         yield from (f"### `{prefix}{name}`", f"```python\n{signature}\n```", *_words(node))
         if isinstance(node, ast.ClassDef) and name == "Classifier":

@@ -10,8 +10,8 @@ MARKER = "<!-- scripts/write_config_reference.py writes the rest of this page. -
 
 def render() -> str:
     sections: dict[tuple[tuple[str, str, str], ...], list[str]] = {}
-    for name, settings in config.reference().items():
-        sections.setdefault(tuple(settings), []).append(f"`{name}`")
+    for name, section in config.sections().items():
+        sections.setdefault(tuple(config.reference(section)), []).append(f"`{name}`")
     lines = []
     for rows, names in sections.items():
         lines += ["", f"### {', '.join(names)}", "", "| Key | Default | Meaning |", "|---|---|---|"]

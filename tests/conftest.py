@@ -11,12 +11,14 @@ os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_opti
 os.environ["XLA_FLAGS"] += " --xla_llvm_disable_expensive_passes=true"
 if metadata.version("jaxlib").startswith("0.10."):  # Later releases lack these quicker emitters.
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"  # Recording them slows tracing.
 
 import jax
+import matplotlib
 import numpy as np
 import toy
 
-from drsjax.methods import METHODS
+from drsjax.methods import METHODS, register
 from drsjax.models import ENCODERS
 from drsjax.store import checkpoints
 
@@ -27,15 +29,18 @@ gc.set_threshold(200_000, 50, 100)  # Tracing makes millions of objects that liv
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _compile_each_program_once(tmp_path_factory):
+def _compile_each_program_once(tmp_path_factory, worker_id):
     """Shares compiled programs among the tests and the commands that they start."""
+    base = tmp_path_factory.getbasetemp()
     settings = {
-        "jax_compilation_cache_dir": str(tmp_path_factory.mktemp("compiled")),
+        "jax_compilation_cache_dir": str((base.parent if worker_id != "master" else base) / "jit"),
+        "jax_compilation_cache_max_size": 2**32,  # With a limit, it locks its files.
         "jax_persistent_cache_min_compile_time_secs": 0.2,
     }
     for name, value in settings.items():
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)
+    os.environ["MPLCONFIGDIR"] = matplotlib.get_cachedir()  # Its list of fonts is slow to make.
 
 
 @pytest.fixture(autouse=True)
@@ -58,6 +63,12 @@ def registry():
     """Forgets the methods and encoders that a test registers."""
     with mock.patch.dict(METHODS), mock.patch.dict(ENCODERS):
         yield
+
+
+@pytest.fixture
+def counter(registry):
+    """Registers `toy.counter` under that name."""
+    register("counter", toy.counter)
 
 
 @pytest.fixture

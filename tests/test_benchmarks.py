@@ -16,6 +16,7 @@ def test_ratios_pair_the_rounds():
     assert race.spread(race.ratios([2, 9, 4], [1, 3, 8])) == "2.00 (0.50 to 3.00)"
 
 
+@pytest.mark.slow
 def test_a_race_gives_each_rounds_samples():
     record = race.race({"ours": ("stages.steps", "paper_cnn", 10)}, 2)["ours"]
     assert {key: len(values) for key, values in record.items()}.items() >= {
@@ -25,6 +26,7 @@ def test_a_race_gives_each_rounds_samples():
     }
 
 
+@pytest.mark.slow
 def test_the_gpu_benchmark_loads_no_data_library():
     code = "import sys, benchmarks.__main__, benchmarks.stages; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

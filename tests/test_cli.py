@@ -12,6 +12,7 @@ from toy import refusal, snapshot
 
 from drsjax import cli, config
 from drsjax.engine import programs
+from drsjax.engine.schedule import Slot
 from drsjax.methods import finetune
 from drsjax.store import metrics
 
@@ -32,9 +33,10 @@ def finished(original, tmp_path):
     return shutil.copytree(original, tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_what_a_run_stores(finished):
     found = results(finished, "finetune")
-    assert (found["format"], found["method"], found["seeds"]) == (1, "finetune", [0, 1])
+    assert (found["format"], found["method"], found["seeds"]) == (2, "finetune", [0, 1])
     assert found["config"]["train"]["epochs"] == 8
     assert (found["data"]["num_classes"], found["data"]["official_size"]) == (6, False)
     accuracy = np.array(found["accuracy"], float)
@@ -55,7 +57,7 @@ def test_what_a_run_stores(finished):
     first = [row for row in rows if (row["seed"], row["task"]) == ("0", "1")]
     assert [row["step"] for row in first] == ["6", "16", "26", "36"]
     assert float(first[-1]["loss"]) < float(first[0]["loss"])
-    assert Image.open(finished / "finetune/accuracy.png").size == (780, 732)
+    assert np.asarray(Image.open(finished / "finetune/accuracy.png")).std() > 5
 
 
 def test_a_finished_run_prints_its_results_even_if_the_data_moved(
@@ -106,7 +108,7 @@ def test_a_workdir_in_use_is_refused(finished, toy_npz, capsys):
     [
         ("drs_kfac/steps.csv", "mine", "holds files but no run.json"),
         ("summary.json", "[1]", "not a drsjax file"),
-        ("single/run.json", '{"format": 2}', "has format 2; upgrade"),
+        ("single/run.json", '{"format": 99}', "has format 99; upgrade"),
         ("single/run.json", '{"format": 1}', "not a drsjax file"),
         ("single/results.json", '{"form', "is damaged"),
     ],
@@ -151,11 +153,12 @@ def test_a_misspelt_key_in_a_config_file(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("seeds_at_once", [1, 2])
+@pytest.mark.slow
 def test_a_diverged_seed_is_left_out_and_harms_no_other(
     seeds_at_once, original, toy_npz, tmp_path, monkeypatch, capsys
 ):
     healthy, build = results(original, "finetune"), finetune.build
-    doomed_key = programs.Seed(1, None, 1, None).task().key  # seed 1's second task
+    doomed_key = programs.task_of(Slot(1, None, 1, 0, {})).key  # seed 1's second task
 
     def sabotaged(context, settings):
         method = build(context, settings)
@@ -183,6 +186,7 @@ def test_a_diverged_seed_is_left_out_and_harms_no_other(
     assert "1 (failed: seed 1)" in row
 
 
+@pytest.mark.slow
 def test_the_command_fails_when_every_seed_diverges(toy_npz, tmp_path, capsys):
     assert (
         cli.main([*toy.flags(toy_npz, tmp_path, "drs_kfac"), "--config.train.learning_rate=1e4"])

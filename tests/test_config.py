@@ -24,7 +24,7 @@ def test_shipped_configs_run_both_learners_from_any_folder(name, tmp_path, monke
         (["--config.seeds=[3, 4]"], "seeds", (3, 4)),
         (["--config.seeds", "5"], "seeds", (5,)),
         (["--config.train.flip"], "train.flip", True),
-        (["--noconfig.model.sample_latent"], "model.sample_latent", False),
+        (["--config.model.sample_latent=false"], "model.sample_latent", False),
         (["--config.train.learning_rate=3e-4"], "train.learning_rate", 3e-4),
         (["--config.data.path=a=1, b.npz"], "data.path", "a=1, b.npz"),
         (["--config.methods=('single','joint')"], "methods", ("single", "joint")),

@@ -11,6 +11,8 @@ from drsjax import api, cli, methods, models
 from drsjax.errors import UserError
 from drsjax.methods import finetune
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 

@@ -82,6 +82,7 @@ def test_factors_of_softmax_regression_match_their_closed_form(rng):
     np.testing.assert_allclose(64 * g, np.diag(p.mean(0)) - p.T @ p / len(x), atol=0.01)
 
 
+@pytest.mark.slow
 def test_each_task_may_bring_its_own_head(rng):
     body, head, x = nn.Dense(4), nn.Dense(2), rng.normal(size=(20, 3)).astype("f4")
     params, memory = {"body": body.init(KEY, x)}, None

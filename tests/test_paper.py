@@ -1,6 +1,6 @@
 """The studies of experiments/paper, and the page that they write."""
 
-import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ import toy
 
 from drsjax import config
 from drsjax.errors import UserError
-from drsjax.store import workdir
+from drsjax.store import files
 from experiments.paper import __main__ as paper
 from experiments.paper import forgetting, page, protocols, records, tables
 from experiments.paper.protocols import Arm
@@ -31,8 +31,7 @@ def invent(store, arm, learned, drop):
             "environment": {"device": "abacus", "jax": "0"},
             "data": {"name": "invented", "num_train": 1},
         }
-        store.path(arm, seed).parent.mkdir(exist_ok=True)
-        store.path(arm, seed).write_text(json.dumps({"format": 1, **record}))
+        store.records(arm.protocol)[arm.label, seed] = record
 
 
 def test_the_page_is_what_its_records_give():
@@ -40,15 +39,18 @@ def test_the_page_is_what_its_records_give():
     text, figures = paper.compose(store, "paper")
     assert text == (ROOT / "docs/paper.md").read_text(encoding="utf-8")
     assert {ROOT / "docs" / path for path in figures} == set(ROOT.glob("docs/paper/*"))
-    wanted = {store.path(arm, seed) for arm in ARMS for seed in arm.seeds}
-    assert set(store.folder.glob("*/*")) <= wanted
+    wanted = {(arm.protocol, (arm.label, seed)) for arm in ARMS for seed in arm.seeds}
+    names = [path.name.removesuffix(".jsonl") for path in store.folder.iterdir()]
+    assert {(name, key) for name in names for key in store.records(name)} <= wanted
 
 
 def test_every_full_setting_is_a_valid_config():
     for name in protocols.PROTOCOLS:
-        assert config.to_experiment(Arm(name, "drs_kfac").resolve(full=True)).train.epochs >= 14
+        reduced, full = (config.to_experiment(Arm(name, "joint").resolve(f)) for f in (False, True))
+        assert full.train.epochs >= reduced.train.epochs
 
 
+@pytest.mark.slow
 def test_verdicts_follow_the_records(tmp_path):
     store, claims = Store(tmp_path), [c for own in paper.STUDIES.values() for c in own.CLAIMS]
     assert {claim.verdict(store) for claim in claims} == {"No verdict: to be run"}
@@ -102,7 +104,7 @@ def test_forward_transfer_pairs_the_seeds():
 def toy_study(monkeypatch, tmp_path, toy_npz):
     changes = {key: value for key, value in toy.settings().items() if key != "seeds"}
     monkeypatch.setitem(
-        protocols.PROTOCOLS, "toy", protocols.Protocol("Toy", "cifar100_small", changes, {})
+        protocols.PROTOCOLS, "toy", protocols.Protocol("Toy", toy.CONFIG, changes, {})
     )
     arms = [Arm("toy", "finetune", seeds=seeds) for seeds in ((0,), protocols.TRIAL_SEEDS)]
     monkeypatch.setattr(paper.tuning, "ARMS", arms)
@@ -110,10 +112,11 @@ def toy_study(monkeypatch, tmp_path, toy_npz):
     return ["tuning", f"--path=cifar100={toy_npz}"]
 
 
+@pytest.mark.slow
 def test_a_study_records_each_seed_once_and_no_trials_test_accuracy(toy_study, tmp_path, capsys):
     paper.main(toy_study)
     store = Store(tmp_path / "results/paper")
-    made = [workdir.read_json(path) for path in tmp_path.glob("runs/paper/**/results.json")]
+    made = [files.read_json(path) for path in tmp_path.glob("runs/paper/**/results.json")]
     assert {found["seeds"][0]: found["acc"] != [None] for found in made} == {0: True, 100: False}
     for found in made:
         (seed,) = found["seeds"]
@@ -128,7 +131,17 @@ def test_a_study_records_each_seed_once_and_no_trials_test_accuracy(toy_study, t
     with pytest.raises(UserError, match="leave none"):
         paper.main([*toy_study, "--only=toy/single"])
 
-    path = store.path(paper.tuning.ARMS[0], 0)
+    path = store.folder / "toy.jsonl"
     path.write_text(path.read_text().replace('"flip": false', '"flip": true'))
     with pytest.raises(UserError, match=r"has another train\.flip"):
         paper.main(toy_study)
+
+
+def test_a_record_of_format_1_is_read_and_moves_into_its_protocols_file(tmp_path):
+    shutil.unpack_archive(ROOT / "tests/stored/0.9.0/record.zip", tmp_path / "old")
+    arm, store = Arm("small", "gpm", seeds=(1,)), Store(tmp_path / "old")
+    expected = Store(ROOT / "results/paper").runs(arm).accuracy
+    np.testing.assert_array_equal(store.runs(arm).accuracy, expected)
+    store.add("small", [], tmp_path / "lock")
+    shutil.rmtree(tmp_path / "old/small")
+    np.testing.assert_array_equal(Store(tmp_path / "old").runs(arm).accuracy, expected)

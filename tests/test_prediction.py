@@ -41,6 +41,7 @@ def finished(noisy, tmp_path_factory):
 
 
 @pytest.mark.parametrize("scenario", ["task", "domain", "class"])
+@pytest.mark.slow
 def test_predictions_give_the_runs_own_accuracy(scenario, noisy, tmp_path):
     found = train(tmp_path, noisy, data__scenario=scenario)
     model = api.load(tmp_path, seed=1)
@@ -54,6 +55,7 @@ def test_predictions_give_the_runs_own_accuracy(scenario, noisy, tmp_path):
         np.testing.assert_allclose(answer.probabilities.sum(axis=1), 1)
 
 
+@pytest.mark.slow
 def test_any_form_of_the_same_pixels_gives_the_same_answer(finished, noisy, tmp_path):
     model, x = api.load(finished[0]), noisy["x_test"][::7]
     expected = model.predict(x / 255, 1).probabilities

@@ -86,6 +86,7 @@ def test_renyi_float32_agrees_with_float64(rng):
     np.testing.assert_allclose(single, double, atol=5e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_renyi_derivatives_match_finite_differences(float64):
     check_grads(jax.jit(renyi_prox), tuple(VECTORS.T[:6]), order=2, eps=1e-6, atol=1e-4, rtol=1e-4)
 
@@ -100,6 +101,7 @@ def test_renyi_float32_gradient():
     np.testing.assert_allclose(gradient(), expected, rtol=2e-3, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_renyi_is_the_identity_without_weight():
     def apply(v):
         return prox.renyi_gaussian(v, 1.0, prior=(0.3, 0.1), alpha=2.0, weight=0.0)
@@ -176,6 +178,7 @@ def test_kronecker_solves_the_dense_system(ranks, rng):
         lambda v, s: jnp.stack(prox.renyi_gaussian(tuple(v), s, prior=(1.0, -0.5), alpha=2.0)),
     ],
 )
+@pytest.mark.slow
 def test_convex_proxes_are_firmly_nonexpansive(operator, float64, rng):
     a, b = rng.normal(0, 2, (2, 2, 500))
     change = operator(a, 0.7) - operator(b, 0.7)

@@ -77,6 +77,7 @@ def test_refuses_no_steps():
         splitting.solve(prox.l1, prox.l1, 1.0, step_size=1.0, num_steps=0)
 
 
+@pytest.mark.slow
 def test_importing_the_package_loads_only_the_core():
     check = """
 import sys, drsjax, jax._src.xla_bridge as bridge

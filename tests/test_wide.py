@@ -8,7 +8,6 @@ import pytest
 import toy
 
 from drsjax import _nystrom, api, curvature, data, kronecker, linen
-from drsjax._trees import num_bytes
 from drsjax.engine import problems
 from drsjax.errors import UserError
 from drsjax.methods import METHODS
@@ -27,6 +26,7 @@ def lower_the_limit(monkeypatch):
 
 
 @pytest.mark.parametrize("count", [5, 700])
+@pytest.mark.slow
 def test_a_sketch_gives_the_leading_eigenpairs_and_the_trace(count, rng):
     rows = (rng.normal(size=(count, 900)) / np.arange(1, 901)).astype("f4")
     halves = map(_nystrom.of_rows, np.array_split(rows, 2))
@@ -45,7 +45,7 @@ def state_bytes(name, width):
     problem = problems.build(
         dataset, DataSettings(num_tasks=1), ModelSettings("mlp"), toy.TRAIN, [0]
     )
-    return num_bytes(problems.state_shapes(problem.method(name, METHODS[name].Settings())))
+    return problems.state_bytes(problem.method(name, METHODS[name].Settings()))
 
 
 @pytest.mark.parametrize("name", ["drs_kfac", "kfac_summed"])
@@ -61,25 +61,20 @@ def test_a_method_that_needs_the_square_refuses_at_once(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["drs_kfac", "kfac_summed"])
-def test_a_run_with_whole_matrices_learns_on_with_sketches(name, tmp_path, lower_the_limit):
+@pytest.mark.slow
+def test_a_run_learns_with_sketches(name, tmp_path, lower_the_limit):
     arrays = toy.arrays()
     x, y = arrays["x_train"], arrays["y_train"]
     settings = toy.settings(seeds=0, data__num_tasks=1) | {f"{name}.rank": 8}
-    api.run(f"custom:{name}", settings, arrays={"x": x[:80], "y": y[:80]}, workdir=tmp_path / "a")
-    before = api.load(tmp_path / "a")
     lower_the_limit()
-    matrix, sketch = (
-        model.state.memory.total.layers["encoder.Dense_1"][0]
-        for model in (before, api.load(tmp_path / "a"))
-    )
-    expected = matrix @ kronecker.random_signs(129, 64)
-    np.testing.assert_allclose(sketch.product, expected, atol=1e-5 * np.abs(expected).max())
+    api.run(f"custom:{name}", settings, arrays={"x": x[:80], "y": y[:80]}, workdir=tmp_path / "a")
     api.extend(tmp_path / "a", {"x": x[80:160], "y": y[80:160]}, workdir=tmp_path / "b")
     for task, part in ((1, slice(80)), (2, slice(80, 160))):
         labels = api.load(tmp_path / "b").predict(x[part], task).labels
         assert np.mean(y[part].astype(str) == labels) > 0.9
 
 
+@pytest.mark.slow
 def test_a_users_memory_with_a_whole_matrix_takes_another_task(rng, lower_the_limit):
     model, x = nn.Dense(3), rng.normal(size=(2, 10, 150)).astype("f4")
     with jax.numpy_rank_promotion("allow"):

@@ -1,17 +1,22 @@
 """A small, learnable dataset, and a small network for it."""
 
+import itertools
+from pathlib import Path
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from orbax.checkpoint import v1 as ocp
 
 from drsjax import cli, data
-from drsjax.engine import problems
+from drsjax.engine import loop, problems
 from drsjax.engine.driver import Driver
-from drsjax.methods import METHODS
+from drsjax.methods import METHODS, base
 from drsjax.settings import DataSettings, ModelSettings, RunSettings, TrainSettings
 from drsjax.store import checkpoints
 
+CONFIG = str(Path(__file__).with_name("toy_config.py"))
 MODEL = ModelSettings(encoder="paper_cnn", latent_size=8, decoder_depth=1, decoder_width=16)
 TRAIN = TrainSettings(epochs=8, batch_size=16, learning_rate=3e-3)
 
@@ -37,17 +42,16 @@ def arrays(counts=(40,) * 6, side=4):
 
 def settings(**changes):
     """What `flags` sets, for `drsjax.api`. In `changes`, __ stands for a dot."""
-    found = {"data.num_tasks": 3, "seeds": (0, 1)}
-    found |= {"drs_kfac.latent": True, "drs_kfac.step_size": 1.0, "kfac_summed.latent": True}
-    found |= {f"model.{key}": value for key, value in vars(MODEL).items()}
-    found |= {f"train.{key}": value for key, value in vars(TRAIN).items()}
-    return found | {key.replace("__", "."): value for key, value in changes.items()}
+    values = {"data.num_tasks": 3, "seeds": (0, 1)}
+    values |= {f"model.{key}": value for key, value in vars(MODEL).items()}
+    values |= {f"train.{key}": value for key, value in vars(TRAIN).items()}
+    return values | {key.replace("__", "."): value for key, value in changes.items()}
 
 
 def flags(path, workdir, methods, command="run"):
     return [
         command,
-        f"--config=configs/cifar100_small.py:{methods}",
+        f"--config={CONFIG}:{methods}",
         f"--workdir={workdir}",
         f"--config.data.path={path}",
         *(f"--config.{key}={value}" for key, value in settings().items()),
@@ -71,7 +75,7 @@ def refusal(capsys, arguments):
 
 def checkpoint(folder):
     """The learner's arrays, by name."""
-    stored = ocp.load(checkpoints.latest(folder / "checkpoints"))
+    stored = ocp.load(checkpoints.newest_first(folder / "checkpoints")[0])
     return {name: array for name, array in stored.items() if name.startswith("state.")}
 
 
@@ -98,29 +102,53 @@ def driver(
     dataset = dataset or data.from_arrays(**arrays())
     dealing = DataSettings(num_tasks=num_tasks, **dict(dealing))
     problem = problems.build(dataset, dealing, model, train, seeds)
-    own = METHODS[name].Settings(**settings)
-    problem.method(name, own)
+    chosen = METHODS[name].Settings(**settings)
+    problem.method(name, chosen)
 
     def method(traced):
-        return wrap(problems.build_method(name, problem.context, own, traced))
+        return wrap(problems.build_method(name, problem.context, chosen, traced))
 
-    traced = [problems.traced(problem.train, own)] * len(seeds)
+    traced = [problems.traced(problem.train, chosen)] * len(seeds)
     run = RunSettings(seeds_at_once, device_gb)
     return Driver(method, dataset, problem.streams, traced, problem.train, run)
 
 
 def run(driver, num_stages=None):
     """The state after each stage, and the accuracy matrices."""
-    states, history, schedule = driver.init(), [], driver.schedule
-    accuracy = np.full((len(schedule.streams), schedule.num_tasks, schedule.num_tasks), np.nan)
-    for stage in range(num_stages or schedule.num_stages):
-        driver.begin_task(states, stage)
-        driver.train(states, stage)
-        driver.end_task(states, stage)
-        history.append(driver.to_host(states))
-        seen = schedule.num_tasks_seen(stage)
-        accuracy[:, seen - 1, :seen] = driver.evaluate(states, seen)[0]
-    return history, accuracy
+    ends = list(itertools.islice(loop.snapshots(driver), num_stages))
+    return [end.state for end in ends], ends[-1].progress.test
+
+
+def counter(context, settings):
+    """A method for tests of bookkeeping. It has no network, and only adds up what it is shown.
+
+    Its state depends on every batch, key and rate, and it names the class of the nearest mean.
+    """
+    shape = context.num_tasks, context.model.head_size
+    rate = context.learning_rate * settings.rate_factor
+
+    def init(_):
+        pixels = jnp.zeros((*shape, np.prod(context.model.image_shape)))
+        return {"counts": jnp.zeros(shape), "pixels": pixels, "draws": jnp.zeros(())}
+
+    def step(state, task, block):
+        weights = block.weights * block.is_real[:, None]
+        images = weights[..., None] * block.images.reshape(*weights.shape, -1)
+        draws = rate * jnp.vdot(block.is_real, jax.vmap(jax.random.uniform)(block.key))
+        place = (0 if context.model.shared_head else task.id), block.labels
+        state = {
+            "counts": state["counts"].at[place].add(weights),
+            "pixels": state["pixels"].at[place].add(images),
+            "draws": state["draws"] + draws,
+        }
+        return state, base.Info(state["draws"], weights.sum(), jnp.float32(jnp.nan))
+
+    def predict(state, task_id, images):
+        head = 0 if task_id is None else task_id
+        means = state["pixels"][head] / jnp.maximum(state["counts"][head], 1)[:, None]
+        return -((images.reshape(len(images), 1, -1) - means[None]) ** 2).sum(axis=-1)
+
+    return base.Method(init, lambda state, _: state, step, lambda state, *_: state, predict)
 
 
 def seed(tree, index):

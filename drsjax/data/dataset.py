@@ -8,8 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 import psutil
+from jaxtyping import Int, Shaped
 
 from drsjax.errors import UserError
+
+Images = Shaped[np.ndarray, "count height width channels"]
+Pixels = Shaped[np.ndarray, "height width channels"]  # of one image
+Ids = Int[np.ndarray, " count"]  # of examples, classes, groups or outputs
 
 MAX_BYTES = 32 * 2**30  # All of ImageNet at 64x64 takes half of this.
 
@@ -22,17 +27,18 @@ class Groups(NamedTuple):
 
     kind: str
     names: tuple[str, ...]
-    train: np.ndarray
-    test: np.ndarray
+    train: Ids
+    test: Ids
 
 
 class Dataset(NamedTuple):
-    """Examples shaped (count, height, width, channels), and labels that index `class_names`.
+    """Examples for training and testing, and labels that index `class_names`.
 
     Examples are uint8 pixels or float32 values, or float64 where float32 would lose their signal.
     A feature vector is one pixel of many channels.
 
     Attributes:
+        groups: Each example's task or person, if the source has them.
         num_validation: How many of the last training examples the source set aside for validation.
         notes: What the user should know about how the source was read.
         encoding: The source's values of black and white, if its numbers became 8-bit pixels.
@@ -42,17 +48,17 @@ class Dataset(NamedTuple):
         label_ids: For data to add to a run, each class's label, if the source's were numbers.
     """
 
-    x_train: np.ndarray
-    y_train: np.ndarray
-    x_test: np.ndarray
-    y_test: np.ndarray
+    x_train: Images
+    y_train: Ids
+    x_test: Images
+    y_test: Ids
     class_names: tuple[str, ...]
     groups: Groups | None = None
     num_validation: int = 0
     notes: tuple[str, ...] = ()
     encoding: tuple[int, int] | None = None
     from_files: bool = False
-    copy_ids: np.ndarray | None = None
+    copy_ids: Ids | None = None
     num_test_copies: int = 0
     label_ids: tuple[int, ...] = ()
 
@@ -76,7 +82,8 @@ def check_size(num_bytes: int, limit: int = MAX_BYTES) -> None:
     needs = f"needs {num_bytes / 2**30:,.1f} GiB"
     if num_bytes > limit:
         raise UserError(f"{needs}; the limit is {limit / 2**30:g} GiB")
-    if num_bytes > (room := host_bytes() // 3):
+    room = host_bytes() // 3
+    if num_bytes > room:
         raise UserError(f"{needs}; the limit is {room / 2**30:.1f} GiB, a third of this memory")
 
 
@@ -87,7 +94,7 @@ def in_float32(dataset: Dataset) -> Dataset:
     return dataset._replace(x_train=x_train, x_test=x_test)
 
 
-def members(ids: np.ndarray, count: int) -> list[np.ndarray]:
+def members(ids: Ids, count: int) -> list[Ids]:
     """For each of range(count), its places in `ids`, in order."""
     ends = np.cumsum(np.bincount(ids, minlength=count))
     return np.split(np.argsort(ids, kind="stable"), ends[:-1])
@@ -95,7 +102,10 @@ def members(ids: np.ndarray, count: int) -> list[np.ndarray]:
 
 def fingerprint(dataset: Dataset) -> str:
     """A SHA-256 of the examples, labels, groups and validation split, in order."""
-    arrays = [*dataset[:4], *(dataset.groups[2:] if dataset.groups else ())]
+    # Stored runs hold this hash, so these arrays and their order are part of the format.
+    arrays = [dataset.x_train, dataset.y_train, dataset.x_test, dataset.y_test]
+    if dataset.groups:
+        arrays += [dataset.groups.train, dataset.groups.test]
     if dataset.num_validation:
         arrays.append(np.array([dataset.num_validation], np.int64))
     digest = hashlib.sha256()

@@ -4,20 +4,21 @@ import hashlib
 
 import numpy as np
 
-from drsjax.data.dataset import Dataset, members
+from drsjax.data.dataset import Dataset, Ids, Images, members
 from drsjax.errors import UserError
 
 _TEST_FRACTION = 0.2
 _OPEN, _KEPT, _HELD = range(3)
 
 
-def _copy_ids(*splits: np.ndarray) -> np.ndarray:
-    """For each example of the splits in turn, a number that only its copies share."""
-    ids: dict[bytes, int] = {}
-    # Adding 0 turns -0.0 into 0.0.
-    rows = (row + 0 if row.dtype.kind == "f" else row for x in splits for row in x)
-    digests = (hashlib.sha256(np.ascontiguousarray(row).data).digest() for row in rows)
-    return np.array([ids.setdefault(digest, len(ids)) for digest in digests])
+def _copy_ids(x: Images, ids: dict[bytes, int]) -> Ids:
+    """For each example, a number that only its copies share. `ids` gains the new ones, by hash."""
+    numbers = np.empty(len(x), int)
+    for place, example in enumerate(x):
+        values = example + 0 if x.dtype.kind == "f" else example  # Adding 0 turns -0.0 into 0.0.
+        digest = hashlib.sha256(np.ascontiguousarray(values).data).digest()
+        numbers[place] = ids.setdefault(digest, len(ids))
+    return numbers
 
 
 class Divider:
@@ -28,7 +29,7 @@ class Divider:
         self._ids = np.arange(count) if dataset.copy_ids is None else dataset.copy_ids
         self._sides = np.full(self._ids.max() + 1, _OPEN)
 
-    def divide(self, shuffled: np.ndarray, fraction: float, at_least: int = 0) -> None:
+    def divide(self, shuffled: Ids, fraction: float, at_least: int = 0) -> None:
         """Holds out the first `fraction` of the distinct examples in `shuffled`, but never all."""
         ids = self._ids[shuffled]
         distinct = ids[np.sort(np.unique(ids, return_index=True)[1])]
@@ -38,7 +39,7 @@ class Divider:
         self._sides[undecided[:missing]] = _HELD
         self._sides[undecided[missing:]] = _KEPT
 
-    def is_held(self, examples: np.ndarray) -> np.ndarray:
+    def is_held(self, examples: Ids) -> np.ndarray:
         return self._sides[self._ids[examples]] == _HELD
 
 
@@ -46,7 +47,8 @@ def _with_test_split(whole: Dataset) -> Dataset:
     """Sets a fifth of each class, person or class in a task aside, the same for every seed."""
     groups, strata = whole.groups, whole.y_train.astype(int)
     if groups:  # Earlier tasks come first, so that no later one affects them.
-        strata = groups.train * np.int64(len(whole.class_names)) + strata * (groups.kind == "task")
+        within_group = strata if groups.kind == "task" else 0
+        strata = groups.train * np.int64(len(whole.class_names)) + within_group
     distinct, strata = np.unique(strata, return_inverse=True)
     divider = Divider(whole)
     for examples in members(strata, len(distinct)):
@@ -68,22 +70,17 @@ def _with_test_split(whole: Dataset) -> Dataset:
 
 def completed(dataset: Dataset, revision: int = 2) -> Dataset:
     """A reader's dataset with a test split, and with its copies found and counted."""
-    train_ids, test_ids = np.split(
-        _copy_ids(dataset.x_train, dataset.x_test), [len(dataset.x_train)]
-    )
+    ids: dict[bytes, int] = {}
+    train_ids, test_ids = _copy_ids(dataset.x_train, ids), _copy_ids(dataset.x_test, ids)
     dataset = dataset._replace(copy_ids=train_ids if revision > 1 else None)
     if not len(test_ids):
         return _with_test_split(dataset)
     fitted_ids, validation_ids = np.split(train_ids, [len(train_ids) - dataset.num_validation])
-    copied = {
-        "test": np.isin(test_ids, train_ids),
-        "validation": np.isin(validation_ids, fitted_ids),
-    }
+    in_test, in_validation = np.isin(test_ids, train_ids), np.isin(validation_ids, fitted_ids)
     notes = [
         f"{marks.sum():,} of the {len(marks):,} {split} examples are identical to a training "
         "example, which flatters their accuracy."
-        for split, marks in copied.items()
+        for split, marks in (("test", in_test), ("validation", in_validation))
         if marks.any()
     ]
-    num_test_copies = int(copied["test"].sum())
-    return dataset._replace(notes=(*dataset.notes, *notes), num_test_copies=num_test_copies)
+    return dataset._replace(notes=(*dataset.notes, *notes), num_test_copies=int(in_test.sum()))

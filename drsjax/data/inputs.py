@@ -4,12 +4,12 @@ import io
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from drsjax.data import holdout
-from drsjax.data.dataset import Dataset, in_float32
+from drsjax.data.dataset import Dataset, Images, in_float32
 from drsjax.data.decoding import decoders, files, images, npz, pixels
 from drsjax.data.readers import casia, folder
 from drsjax.errors import UserError, naming
@@ -40,7 +40,7 @@ def of(dataset: Dataset, name: str) -> Inputs:
     return Inputs(dataset.x_train.shape[1:], dataset.encoding, dataset.from_files, padded)
 
 
-def _numbers(like: Inputs, x: np.ndarray, name: str, from_files: bool) -> np.ndarray:
+def _numbers(like: Inputs, x: Images, name: str, from_files: bool) -> Images:
     same_source = from_files == like.from_files
     if like.encoding:
         return pixels.as_encoded(x, name, like.encoding if same_source else (0, 255))
@@ -51,7 +51,7 @@ def _numbers(like: Inputs, x: np.ndarray, name: str, from_files: bool) -> np.nda
     return pixels.as_floats(x)
 
 
-def _channels(x: np.ndarray, wanted: int, name: str) -> np.ndarray:
+def _channels(x: Images, wanted: int, name: str) -> Images:
     given = x.shape[-1]
     if given in (2, 4) and wanted in (1, 3) and (x[..., -1] == x[0, 0, 0, -1]).all():
         x = x[..., :-1]
@@ -64,8 +64,8 @@ def _channels(x: np.ndarray, wanted: int, name: str) -> np.ndarray:
     return x
 
 
-def conform(like: Inputs, x: np.ndarray, name: str, from_files: bool) -> np.ndarray:
-    """`x`, shaped (count, height, width, channels), with the type, size and colours of `like`."""
+def conform(like: Inputs, x: Images, name: str, from_files: bool) -> Images:
+    """`x`, with the type, size and colours of `like`."""
     height, width, channels = like.shape
     takes_vectors = (height, width) == (1, 1)
     if takes_vectors and x.shape[1:] != like.shape:
@@ -80,7 +80,7 @@ def conform(like: Inputs, x: np.ndarray, name: str, from_files: bool) -> np.ndar
     return np.ascontiguousarray(_channels(x, channels, name))
 
 
-def from_array(like: Inputs, values: Any, layout: str) -> np.ndarray:
+def from_array(like: Inputs, values: object, layout: str) -> Images:
     x = npz.as_array(values, "the input")
     if x.ndim == 3 and min(x.shape[::2]) <= 4 and x.shape[1:] != like.shape[:2]:
         raise UserError(f"the input has shape {x.shape}, like one image; add a first axis to it")
@@ -89,7 +89,7 @@ def from_array(like: Inputs, values: Any, layout: str) -> np.ndarray:
     return conform(like, pixels.channels_last(x, "the input", layout), "the input", False)
 
 
-def from_file(like: Inputs, path: Path) -> np.ndarray:
+def from_file(like: Inputs, path: Path) -> Images:
     """One image, as a batch."""
     if not path.is_file():
         raise UserError(f"{path} is not a file")
@@ -102,16 +102,16 @@ def from_file(like: Inputs, path: Path) -> np.ndarray:
     return conform(like, image[None], str(path), True)
 
 
-def load(like: Inputs, source: Path | Mapping[str, Any], layout: str, revision: int = 2) -> Dataset:
+def load(like: Inputs, source: Path | npz.Arrays, layout: str, revision: int = 2) -> Dataset:
     """A labelled dataset in the form `like`, from arrays, an .npz, or a folder or archive."""
     from_files = isinstance(source, Path) and source.suffix.lower() != ".npz"
     notes = []
 
-    def convert(splits: Mapping[str, np.ndarray]) -> tuple[list[np.ndarray], Any]:
-        found = [conform(like, x, name, from_files) for name, x in splits.items()]
+    def convert(splits: Mapping[str, Images]) -> pixels.Converted:
+        conformed = [conform(like, x, name, from_files) for name, x in splits.items()]
         if like.shape[2] == 1 and max(map(pixels.num_live_channels, splits.values())) > 1:
             notes.append("The model takes grey images, so these lose their colour.")
-        return found, like.encoding
+        return conformed, like.encoding
 
     if isinstance(source, Path) and not source.exists():
         raise UserError(f"{source} does not exist")
@@ -120,7 +120,7 @@ def load(like: Inputs, source: Path | Mapping[str, Any], layout: str, revision: 
             with files.listing(files.on_disk(source, folder.wanted), folder.wanted) as listing:
                 dataset = folder.parse(listing, like.side, convert, lone_class=True)
         else:
-            arrays = npz.load(source) if isinstance(source, Path) else source
+            arrays: npz.Arrays = npz.load(source) if isinstance(source, Path) else source
             dataset = npz.from_arrays(layout, convert, **arrays)
             dataset = dataset._replace(label_ids=npz.label_ids(arrays))
         # The run's scaling, not the new data, says which digits matter, so all of them stay.

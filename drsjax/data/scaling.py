@@ -8,13 +8,18 @@ statistics from the first task in which it differs, which changes no earlier tas
 from collections.abc import Sequence
 
 import numpy as np
+from jaxtyping import Float
+
+from drsjax.data.dataset import Ids, Images
+
+Scaling = Float[np.ndarray, "3 channels"]
 
 _FAR = 4  # A blank this many deviations from the later values only stood in for a missing one.
 _LARGE_OFFSET = 256  # in deviations
 _PIECE_SIZE = 2**24
 
 
-def of_sample(x: np.ndarray, revision: int = 2) -> np.ndarray:
+def of_sample(x: Images, revision: int = 2) -> Scaling:
     """The scaling of some of the first task's examples."""
     mean, deviation = x.mean((0, 1, 2), np.float64), x.std((0, 1, 2), np.float64)
     varies = np.ptp(x, axis=(0, 1, 2)) > 0
@@ -25,7 +30,7 @@ def of_sample(x: np.ndarray, revision: int = 2) -> np.ndarray:
     return np.array([mean, varies * deviation, mean])
 
 
-def completed(scaling: np.ndarray, x: np.ndarray, tasks: Sequence[np.ndarray]) -> np.ndarray:
+def completed(scaling: Scaling, x: Images, tasks: Sequence[Ids]) -> Scaling:
     """`scaling`, with the channels that first leave their blank in these tasks' examples of `x`."""
     mean, deviation, blank = scaling.copy()
     rows, columns = np.arange(x.shape[1]), np.arange(x.shape[2])
@@ -44,8 +49,8 @@ def completed(scaling: np.ndarray, x: np.ndarray, tasks: Sequence[np.ndarray]) -
 
 
 def for_device(
-    splits: Sequence[np.ndarray], scalings: Sequence[np.ndarray | None]
-) -> tuple[list[np.ndarray], list[np.ndarray | None]]:
+    splits: Sequence[Images], scalings: Sequence[Scaling | None]
+) -> tuple[list[Images], list[Scaling | None]]:
     """Both in float32. Large offsets are taken off float64 examples first, and off their means."""
     given = np.array([scaling for scaling in scalings if scaling is not None])
     if not len(given):

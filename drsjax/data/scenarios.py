@@ -7,16 +7,18 @@ class:  All tasks share one head, with an output for each class. It is a choice 
 """
 
 import numpy as np
+from jaxtyping import Bool
 
+from drsjax.data.dataset import Ids
 from drsjax.data.stream import Stream
 from drsjax.errors import UserError
 from drsjax.settings import DataSettings
 
 
-def outputs(classes: list[np.ndarray], settings: DataSettings) -> list[np.ndarray]:
+def outputs(classes: list[Ids], settings: DataSettings) -> list[Ids]:
     """For each task, the output of each of its classes."""
     if settings.scenario == "class" and settings.tasks in ("permuted", "rotated"):
-        return [own + task * len(own) for task, own in enumerate(classes)]
+        return [labels + task * len(labels) for task, labels in enumerate(classes)]
     in_order = np.concatenate(classes).tolist()
     numbers = {label: number for number, label in enumerate(dict.fromkeys(in_order))}
     recurring = len(numbers) < len(in_order)
@@ -26,27 +28,27 @@ def outputs(classes: list[np.ndarray], settings: DataSettings) -> list[np.ndarra
             "data.scenario=domain, or give each task's classes labels of their own"
         )
     if settings.scenario == "task" or (settings.scenario == "domain" and not recurring):
-        return [np.arange(len(own)) for own in classes]
-    return [np.array([numbers[label] for label in own.tolist()]) for own in classes]
+        return [np.arange(len(labels)) for labels in classes]
+    return [np.array([numbers[label] for label in labels.tolist()]) for labels in classes]
 
 
 def head_size(stream: Stream) -> int:
-    last = max(int(own.max()) for own in stream.outputs)
+    last = int(np.concatenate(stream.outputs).max())
     return (last // stream.head_multiple + 1) * stream.head_multiple
 
 
-def used(stream: Stream) -> np.ndarray:
-    """(task, output): each task's own outputs."""
+def used(stream: Stream) -> Bool[np.ndarray, "tasks outputs"]:
+    """Each task's own outputs."""
     head = np.arange(head_size(stream))
-    return np.array([np.isin(head, own) for own in stream.outputs])
+    return np.array([np.isin(head, task_outputs) for task_outputs in stream.outputs])
 
 
-def competing(stream: Stream) -> np.ndarray:
-    """The same, with those of all earlier tasks if the head is shared."""
+def competing(stream: Stream) -> Bool[np.ndarray, "tasks outputs"]:
+    """Each task's outputs, with those of all earlier tasks if the head is shared."""
     return used(stream) if stream.scenario == "task" else np.logical_or.accumulate(used(stream))
 
 
-def shared_outputs(stream: Stream) -> np.ndarray:
+def shared_outputs(stream: Stream) -> Ids:
     """By class, its output of a shared head, or -1. One more -1 stands for all higher classes."""
     classes = np.concatenate(stream.classes)
     by_class = np.full(classes.max() + 2, -1, np.int32)
@@ -55,7 +57,7 @@ def shared_outputs(stream: Stream) -> np.ndarray:
     return by_class
 
 
-def chance_by_task(stream: Stream, labels: np.ndarray, examples: list[np.ndarray]) -> np.ndarray:
+def chance_by_task(stream: Stream, labels: Ids, examples: list[Ids]) -> np.ndarray:
     """Each task's accuracy under the best answer that ignores the input; NaN without `examples`.
 
     That is the commonest class of each task or, without task ids, the one output that is best over

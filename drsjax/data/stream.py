@@ -8,12 +8,16 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
+
+from drsjax.data.dataset import Ids
+from drsjax.data.scaling import Scaling
 
 SPLITS = "train", "validation", "test"
 
 
 class Purpose(enum.IntEnum):
-    """Keeps a seed's draws apart. Stored runs depend on these numbers."""
+    """Keeps a seed's draws apart. The numbers are part of the stored format: only append."""
 
     TASK_ORDER, VALIDATION, EPOCH_ORDER, SAMPLE, SIZE = range(5)
 
@@ -24,35 +28,36 @@ class Stream(NamedTuple):
     Attributes:
         classes: Its class ids.
         train, validation: Its examples, as sorted indices into the dataset's training examples.
-        test: The same into the test examples.
+        test: Its sorted indices into the dataset's test examples.
         outputs: The output of the head that stands for each of its classes.
-        pixels: None, or (task, pixel): where each pixel is taken from, with -1 for black.
+        pixels: None, or where each pixel is taken from, with -1 for black.
         scaling: None, or the statistics that standardise each channel, as `data.scaling` has them.
         head_multiple: The head's outputs are rounded up to a multiple of this.
     """
 
     seed: int
-    classes: list[np.ndarray]
-    train: list[np.ndarray]
-    validation: list[np.ndarray]
-    test: list[np.ndarray]
+    classes: list[Ids]
+    train: list[Ids]
+    validation: list[Ids]
+    test: list[Ids]
     names: list[str]
     scenario: str
-    outputs: list[np.ndarray]
-    pixels: np.ndarray | None
-    scaling: np.ndarray | None
+    outputs: list[Ids]
+    pixels: Int[np.ndarray, "tasks pixels"] | None
+    scaling: Scaling | None
     head_multiple: int = 1
 
-    def sizes(self) -> np.ndarray:
-        """The number of examples by task and split."""
-        return np.array([list(map(len, getattr(self, split))) for split in SPLITS]).T
+    def sizes(self) -> Int[np.ndarray, "tasks 3"]:
+        """The number of examples in each of `SPLITS`."""
+        splits = self.train, self.validation, self.test
+        return np.array([[len(examples) for examples in split] for split in splits]).T
 
 
 def random(seed: int, purpose: Purpose, *keys: int) -> np.random.RandomState:
     return np.random.RandomState([seed, purpose, *keys])
 
 
-def sample(examples: np.ndarray, seed: int, task: int, size: int) -> np.ndarray:
+def sample(examples: Ids, seed: int, task: int, size: int) -> Ids:
     """At most `size` of a task's examples, drawn without replacement, in their order."""
     return np.sort(random(seed, Purpose.SAMPLE, task).permutation(examples)[:size])
 
@@ -66,7 +71,7 @@ def num_steps(
 
 
 @functools.lru_cache(maxsize=256)
-def _epoch_order(seed: int, task: int, epoch: int, size: int) -> np.ndarray:
+def _epoch_order(seed: int, task: int, epoch: int, size: int) -> Ids:
     return random(seed, Purpose.EPOCH_ORDER, task, epoch).permutation(size).astype("i4")
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from drsjax.data import holdout, scaling, scenarios, stream
-from drsjax.data.dataset import Dataset, Groups, members
+from drsjax.data.dataset import Dataset, Groups, Ids, members
 from drsjax.data.stream import Purpose, Stream
 from drsjax.errors import UserError
 from drsjax.settings import DataSettings
@@ -17,9 +17,14 @@ _SCALING_SAMPLE = 4096
 
 class _Task(NamedTuple):
     name: str
-    classes: np.ndarray
-    examples: Sequence[np.ndarray]  # train, validation and test
-    pixels: np.ndarray | None = None
+    classes: Ids
+    examples: Sequence[Ids]  # train, validation and test
+    pixels: Ids | None = None
+
+
+def _gathered(pools: list[list[Ids]], ids: Ids) -> list[Ids]:
+    """From each pool, the examples of these classes or people."""
+    return [np.concatenate([pool[i] for i in ids]) for pool in pools]
 
 
 class _Dealer(NamedTuple):
@@ -30,12 +35,12 @@ class _Dealer(NamedTuple):
     seed: int
     first: int
     divider: holdout.Divider
-    all_classes: np.ndarray
+    all_classes: Ids
 
     def random(self, purpose: Purpose, *keys: int) -> np.random.RandomState:
         return stream.random(self.seed, purpose, *keys)
 
-    def held_out(self, examples: np.ndarray, *keys: int) -> np.ndarray:
+    def held_out(self, examples: Ids, *keys: int) -> np.ndarray:
         """Marks the validation examples among some training examples: a share of each class."""
         if self.dataset.num_validation:
             return examples >= len(self.dataset.y_train) - self.dataset.num_validation
@@ -45,23 +50,18 @@ class _Dealer(NamedTuple):
             self.divider.divide(shuffled, self.settings.validation_fraction)
         return self.divider.is_held(examples)
 
-    def pools(self) -> list[np.ndarray]:
+    def pools(self) -> list[Ids]:
         """All the examples for training, for validation and for testing."""
         held_out = self.held_out(np.arange(len(self.dataset.y_train)))
-        return [
-            np.flatnonzero(~held_out),
-            np.flatnonzero(held_out),
-            np.arange(len(self.dataset.y_test)),
-        ]
+        test = np.arange(len(self.dataset.y_test))
+        return [np.flatnonzero(~held_out), np.flatnonzero(held_out), test]
 
-    def pools_by(
-        self, train_ids: np.ndarray, test_ids: np.ndarray, count: int
-    ) -> list[list[np.ndarray]]:
+    def pools_by(self, train_ids: Ids, test_ids: Ids, count: int) -> list[list[Ids]]:
         """For each pool, the examples that have each id."""
         pairs = zip(self.pools(), (train_ids, train_ids, test_ids), strict=True)
         return [[pool[places] for places in members(ids[pool], count)] for pool, ids in pairs]
 
-    def shuffled(self, count: int, things: str) -> list[np.ndarray]:
+    def shuffled(self, count: int, things: str) -> list[Ids]:
         """range(count), dealt into the tasks as evenly as can be."""
         if (num_tasks := self.settings.num_tasks) > count:
             raise UserError(f"data.num_tasks is {num_tasks}, but the data has {count} {things}")
@@ -73,34 +73,29 @@ class _Dealer(NamedTuple):
         for name, train, _, test in zip(names, *pools, strict=True):
             if not len(train):
                 raise UserError(f"class {name} has no training examples")
-            if len(test):
-                continue
-            x = self.dataset.x_train[train]
-            if (x == x[0]).all():
-                raise UserError(
-                    f"class {name} has only one distinct example, and needs another to test on"
-                )
-            raise UserError(f"class {name} has no test examples")
-        return [
-            _Task("", own, [np.concatenate([pool[c] for c in own]) for pool in pools])
-            for own in self.shuffled(len(names), "classes")
-        ]
+            if not len(test):
+                x, has = self.dataset.x_train[train], "no test examples"
+                if (x == x[0]).all():
+                    has = "only one distinct example, and needs another to test on"
+                raise UserError(f"class {name} has {has}")
+        dealt = self.shuffled(len(names), "classes")
+        return [_Task("", classes, _gathered(pools, classes)) for classes in dealt]
 
     def given(self) -> list[_Task]:
         """Nothing about a task depends on the tasks after it. Data without task ids is one."""
-        whole = (np.zeros_like(labels) for labels in (self.dataset.y_train, self.dataset.y_test))
-        groups, tasks = self.dataset.groups or Groups("task", ("1",), *whole), []
+        y_train, y_test = self.dataset.y_train, self.dataset.y_test
+        groups = self.dataset.groups or Groups("task", ("1",), 0 * y_train, 0 * y_test)
         if self.settings.num_tasks != len(groups.names):
             raise UserError(
                 f"data.num_tasks is {self.settings.num_tasks}, but the data gives "
                 f"{len(groups.names)} tasks; use auto, or data.tasks=classes to deal them anew"
             )
-        by_task = (members(ids, len(groups.names)) for ids in (groups.train, groups.test))
-        for task, (name, train, test) in enumerate(
-            zip(groups.names, *by_task, strict=True), self.first
-        ):
-            held_out, tested = self.held_out(train, task), self.dataset.y_test[test]
-            classes = np.unique(self.dataset.y_train[train[~held_out]])
+        trains = members(groups.train, len(groups.names))
+        tests = members(groups.test, len(groups.names))
+        tasks = []
+        for place, (name, train, test) in enumerate(zip(groups.names, trains, tests, strict=True)):
+            held_out, tested = self.held_out(train, self.first + place), y_test[test]
+            classes = np.unique(y_train[train[~held_out]])
             unknown = np.setdiff1d(tested, classes)
             if len(unknown) and groups.kind == "task" and self.settings.scenario == "task":
                 label = self.dataset.class_names[unknown[0]]
@@ -108,15 +103,15 @@ class _Dealer(NamedTuple):
                     f"task {name} has test examples of class {label}, but none to train on"
                 )
             if self.settings.revision == 1:
-                classes = np.union1d(self.dataset.y_train[train], tested)
+                classes = np.union1d(y_train[train], tested)
             tasks.append(_Task(name, classes, [train[~held_out], train[held_out], test]))
         return tasks
 
     def shards(self) -> list[_Task]:
-        shuffled = (
-            self.random(Purpose.TASK_ORDER, i).permutation(p) for i, p in enumerate(self.pools())
-        )
-        parts = (np.array_split(pool, self.settings.num_tasks) for pool in shuffled)
+        parts = []
+        for split, pool in enumerate(self.pools()):
+            shuffled = self.random(Purpose.TASK_ORDER, split).permutation(pool)
+            parts.append(np.array_split(shuffled, self.settings.num_tasks))
         return [_Task("", self.all_classes, examples) for examples in zip(*parts, strict=True)]
 
     def people(self) -> list[_Task]:
@@ -139,12 +134,13 @@ class _Dealer(NamedTuple):
             short = (sizes[people].cumsum(axis=0) < wanted).any(axis=1)
             enough = short.sum() + 1 if any(wanted) else len(people)
             people = people[: self.settings.people_per_task or enough]
-            name = groups.names[people[0]] + (f" and {len(people) - 1} more" * (len(people) > 1))
-            examples = [np.concatenate([pool[person] for person in people]) for pool in pools]
-            tasks.append(_Task(name, self.all_classes, examples))
+            name = groups.names[people[0]]
+            if len(people) > 1:
+                name += f" and {len(people) - 1} more"
+            tasks.append(_Task(name, self.all_classes, _gathered(pools, people)))
         return tasks
 
-    def rearranged(self, maps: Sequence[tuple[str, np.ndarray]]) -> list[_Task]:
+    def rearranged(self, maps: Sequence[tuple[str, Ids]]) -> list[_Task]:
         if self.dataset.holds_vectors:
             raise UserError(f"data.tasks={self.settings.tasks} needs images, not feature vectors")
         pools = self.pools()
@@ -163,7 +159,7 @@ class _Dealer(NamedTuple):
         return self.rearranged([(f"{a:.4g} degrees", rotation(height, width, a)) for a in angles])
 
 
-def rotation(height: int, width: int, degrees: float) -> np.ndarray:
+def rotation(height: int, width: int, degrees: float) -> Ids:
     """For each pixel of an image turned anticlockwise, the nearest source pixel, or -1."""
     middle = complex(width - 1, height - 1) / 2
     places = np.arange(width) + 1j * np.arange(height)[:, None]
@@ -175,40 +171,37 @@ def rotation(height: int, width: int, degrees: float) -> np.ndarray:
 
 def deal(dataset: Dataset, settings: DataSettings, seed: int, first: int = 0) -> Stream:
     """One seed's tasks, which follow `first` others. No setting may still be "auto"."""
-    if (total := first + settings.num_tasks) > (limit := _MAX_TASKS[settings.revision]):
+    total, limit = first + settings.num_tasks, _MAX_TASKS[settings.revision]
+    if total > limit:
         raise UserError(f"data.num_tasks is {total:,}; the limit is {limit:,}")
     all_classes = np.arange(len(dataset.class_names))
     if settings.revision > 1:  # A class that only the test split has gets no output.
         all_classes = np.unique(dataset.y_train)
     dealer = _Dealer(dataset, settings, seed, first, holdout.Divider(dataset), all_classes)
     tasks: list[_Task] = getattr(dealer, settings.tasks)()
-    splits = []
-    for split, (purpose, size) in enumerate(zip(stream.SPLITS, settings.task_sizes, strict=True)):
-        own = [task.examples[split] for task in tasks]
-        if size:
-            own = [
-                dealer.random(Purpose.SIZE, split, t).permutation(e)[:size]
-                for t, e in enumerate(own, first)
-            ]
-        splits.append([np.sort(examples) for examples in own])
-        if purpose != "validation" and 0 in (sizes := list(map(len, own))):
-            empty = sizes.index(0)
-            raise UserError(f"task {tasks[empty].name or empty + 1} has no {purpose} examples")
+    splits: dict[str, list[Ids]] = {name: [] for name in stream.SPLITS}
+    for split, (name, size) in enumerate(zip(stream.SPLITS, settings.task_sizes, strict=True)):
+        for place, task in enumerate(tasks):
+            examples = task.examples[split]
+            if not len(examples) and name != "validation":
+                raise UserError(f"task {task.name or place + 1} has no {name} examples")
+            if size:
+                random = dealer.random(Purpose.SIZE, split, first + place)
+                examples = random.permutation(examples)[:size]
+            splits[name].append(np.sort(examples))
 
     classes, pixels = [task.classes for task in tasks], None
     if tasks[0].pixels is not None:
         pixels = np.array([task.pixels for task in tasks], np.int32)
     statistics = None
     if settings.standardize or dataset.x_train.dtype != np.uint8:
-        sample = dataset.x_train[stream.sample(splits[0][0], seed, 0, _SCALING_SAMPLE)]
+        sample = dataset.x_train[stream.sample(splits["train"][0], seed, 0, _SCALING_SAMPLE)]
         statistics = scaling.of_sample(sample, settings.revision)
-        statistics = scaling.completed(statistics, dataset.x_train, splits[0])
+        statistics = scaling.completed(statistics, dataset.x_train, splits["train"])
     return Stream(
         seed,
         classes,
-        train=splits[0],
-        validation=splits[1],
-        test=splits[2],
+        **splits,
         names=[task.name or str(number) for number, task in enumerate(tasks, 1)],
         scenario=settings.scenario,
         outputs=scenarios.outputs(classes, settings),

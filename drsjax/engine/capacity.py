@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from drsjax._trees import num_bytes
+from drsjax._trees import PyTree, num_bytes
 from drsjax.batch import Examples
 from drsjax.engine import placement
 from drsjax.engine.placement import Placement
@@ -26,11 +26,11 @@ def _usable_bytes(gigabytes: float) -> float:
 def seed_bytes(programs: Programs, schedule: Schedule, train: Examples) -> tuple[int, int]:
     """The memory of one seed while it runs, as XLA plans it, and while it waits."""
     last = schedule.num_stages - 1  # An extended run's earlier tasks have no examples.
-    seed, one_pass = schedule.seed(0, last), schedule.one_pass(0, last, "train")
-    state = jax.eval_shape(programs.init, None, None, seed)[0]
+    slot, one_pass = schedule.slot(0, last), schedule.one_pass(0, last, "train")
+    state = jax.eval_shape(programs.init, None, None, slot)[0]
 
-    def working(program: Callable[..., Any], indices: Any, *donated: int) -> int:
-        lowered = jax.jit(program, donate_argnums=donated).lower(train, state, seed, indices)
+    def working(program: Callable[..., PyTree], picks: PyTree, *donated: int) -> int:
+        lowered = jax.jit(program, donate_argnums=donated).lower(train, state, slot, picks)
         plan: Any = lowered.compile().memory_analysis()
         return plan.temp_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes
 
@@ -59,7 +59,7 @@ def plan(
 
     running, waiting = seed_bytes(programs, schedule, train)
     free, running = (free - dataset, running) if whole else (free, running + two_tasks)
-    found = placement.place(num_seeds, devices, min(max(int(free // running), 1), max_width))
-    others = len(found.chunks) - 1
-    crowded = found.width * (running + others * waiting) > free
-    return found._replace(parked=others > 0 and crowded), whole
+    chosen = placement.place(num_seeds, devices, min(max(int(free // running), 1), max_width))
+    others = len(chosen.chunks) - 1
+    crowded = chosen.width * (running + others * waiting) > free
+    return chosen._replace(parked=others > 0 and crowded), whole

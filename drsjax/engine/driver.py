@@ -1,44 +1,54 @@
-"""Takes one method through training on many seeds, a chunk of seeds at a time."""
+"""Runs one method's compiled programs on many seeds, a chunk of seeds at a time."""
 
 import functools
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Float, Int
 
-from drsjax._trees import PyTree
+from drsjax._trees import PyTree, take
 from drsjax.batch import Examples, Picks
 from drsjax.data import Dataset, Stream, scaling
 from drsjax.engine import capacity, feed, placement
-from drsjax.engine.programs import Programs, Traced
-from drsjax.engine.schedule import Schedule
+from drsjax.engine.programs import Programs
+from drsjax.engine.schedule import Block, Schedule, Traced
 from drsjax.methods.base import Info, Method
 from drsjax.settings import RunSettings, TrainSettings
 
 States = list[PyTree]  # One entry for each chunk of seeds.
 
 
-def _stack(trees: Sequence[PyTree], axis: int = 0) -> PyTree:
+class Report(NamedTuple):
+    """What one block of one chunk gave. `info` goes by the chunk's `positions`."""
+
+    block: int
+    positions: Int[np.ndarray, " seeds"]
+    info: Info
+
+
+def _stack(trees: Iterable[PyTree], axis: int = 0) -> PyTree:
     return jax.tree.map(lambda *leaves: np.stack(leaves, axis), *trees)
 
 
-def _collect(outputs: Iterable[PyTree]) -> PyTree:
-    """Stacks outputs as (seed, call). Each is fetched one call late, so that no device waits."""
-    fetched: list[PyTree] = []
+def _one_call_late(outputs: Iterator[PyTree]) -> Iterator[PyTree]:
+    """Fetches each output once the next has been started, so that no device waits for the host."""
+    pending = next(outputs)
     for output in outputs:
-        fetched[-1:] = [*jax.device_get(fetched[-1:]), output]
-    return _stack(fetched, axis=1)
+        yield jax.device_get(pending)
+        pending = output
+    yield jax.device_get(pending)
 
 
 class Driver:
-    """Runs a method's programs on all seeds. `states` lists are updated in place."""
+    """`build(traced)` makes the method. Lists of `states` are updated in place."""
 
     def __init__(
         self,
-        method: Callable[[Traced], Method],
+        build: Callable[[Traced], Method],
         dataset: Dataset,
         streams: Sequence[Stream],
         traced: Sequence[Traced],
@@ -48,28 +58,30 @@ class Driver:
         examples, scalings = (dataset.x_train, dataset.x_test), [s.scaling for s in streams]
         (x_train, x_test), scalings = scaling.for_device(examples, scalings)
         streams = [s._replace(scaling=rows) for s, rows in zip(streams, scalings, strict=True)]
-        self.schedule = Schedule(method(traced[0]), streams, traced, train)
-        programs = Programs(method, train, self.schedule.ragged, self.schedule.task_known)
-        arrays: Any = x_train, dataset.y_train, x_test, dataset.y_test
-        splits = Examples(*arrays[:2]), Examples(*arrays[2:4])
+        self.method = build(traced[0])
+        self.schedule = Schedule(self.method, streams, traced, train)
+        programs = Programs(build, train, self.schedule.ragged, self.schedule.task_known)
+        splits = (
+            Examples._make((x_train, dataset.y_train)),
+            Examples._make((x_test, dataset.y_test)),
+        )
         self.placement, self.whole_dataset = capacity.plan(programs, self.schedule, *splits, run)
         self._feeds = feed.build(*splits, self.schedule, self.placement, self.whole_dataset)
 
-        build = functools.partial(
+        compiled = functools.partial(
             placement.over_seeds, placement=self.placement, shared_examples=self.whole_dataset
         )
-        # These three run so seldom that optimising them takes longer than it saves.
-        on_cpu = jax.default_backend() == "cpu"
-        plain = {"xla_backend_optimization_level": 0} if on_cpu else None
-        self._init = build(programs.init, compiler_options=plain)
-        self._widen = build(programs.widen, donate_argnums=1, compiler_options=plain)
-        self._begin_task = build(programs.begin_task, donate_argnums=1, compiler_options=plain)
-        self._step = build(programs.step, donate_argnums=1)
-        self._end_task = build(programs.end_task, donate_argnums=1)
-        self._evaluate = build(programs.evaluate)
+        # These two run so seldom that optimising them takes longer than it saves.
+        plain = {"xla_backend_optimization_level": 0} if jax.default_backend() == "cpu" else None
+        self._init = compiled(programs.init, compiler_options=plain)
+        self._begin_task = compiled(programs.begin_task, donate_argnums=1, compiler_options=plain)
+        self._step = compiled(programs.step, donate_argnums=1)
+        self._end_task = compiled(programs.end_task, donate_argnums=1)
+        self._evaluate = compiled(programs.evaluate)
 
-    def _by_seed(self, chunk: int, function: Callable[..., PyTree], *arguments: Any) -> PyTree:
-        return _stack([function(seed, *arguments) for seed in self.placement.chunks[chunk]])
+    def _each(self, chunk: int, function: Callable[..., PyTree], *arguments: object) -> PyTree:
+        """Stacks `function(position, *arguments)` over a chunk."""
+        return _stack(function(position, *arguments) for position in self.placement.chunks[chunk])
 
     def _turns(self, states: States) -> Iterator[int]:
         """Each chunk in turn, with its state on the devices for as long as the turn lasts."""
@@ -80,97 +92,84 @@ class Driver:
             if self.placement.parked:
                 states[chunk] = jax.device_get(states[chunk])
 
-    def _placed(self, picks: Picks, seed: int, task: int, split: str) -> Picks:
-        return picks._replace(indices=self._feeds[split].places(seed, task, picks.indices))
+    def _fed(self, picks: Picks, position: int, task: int, split: str) -> Picks:
+        return picks._replace(indices=self._feeds[split].indices(position, task, picks.indices))
 
-    def _pass(
-        self, program: Callable[..., Any], state: PyTree, chunk: int, task: int, split: str, at: int
-    ) -> tuple[PyTree, PyTree]:
-        """Runs `program` over a task's split, with the seeds at the task `at`."""
+    def _block(self, position: int, stage: int, number: int) -> Block:
+        block = self.schedule.block(position, stage, number)
+        return block._replace(picks=self._fed(block.picks, position, stage, "train"))
 
-        def picks(seed: int) -> Picks:
-            return self._placed(self.schedule.one_pass(seed, task, split), seed, task, split)
-
-        examples = self._feeds[split].examples(chunk, task)
-        seeds = self._by_seed(chunk, self.schedule.seed, at)
-        return program(examples, state, seeds, self._by_seed(chunk, picks))
+    def _one_pass(self, position: int, task: int, split: str) -> Picks:
+        return self._fed(self.schedule.one_pass(position, task, split), position, task, split)
 
     def to_host(self, chunks: Sequence[PyTree]) -> PyTree:
-        """Joins the chunks into new NumPy arrays whose first axis is the seed."""
+        """Joins the chunks into new NumPy arrays whose first axis is the position."""
         num_seeds = len(self.schedule.streams)
         return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:num_seeds], *chunks)
 
     def to_chunks(self, state: PyTree) -> States:
         """Undoes `to_host`."""
-        states = [jax.tree.map(lambda a, c=chunk: a[c], state) for chunk in self.placement.chunks]
-        return states if self.placement.parked else [self.placement.put(s) for s in states]
+        states = [take(state, positions) for positions in self.placement.chunks]
+        return states if self.placement.parked else list(map(self.placement.put, states))
 
     def init(self) -> States:
         states: States = [None] * len(self.placement.chunks)
         for chunk in self._turns(states):
-            states[chunk], _ = self._init(None, None, self._by_seed(chunk, self.schedule.seed, 0))
+            states[chunk], _ = self._init(None, None, self._each(chunk, self.schedule.slot, 0))
         return states
-
-    def widen(self, states: States) -> None:
-        for chunk in self._turns(states):
-            seeds = self._by_seed(chunk, self.schedule.seed, 0)
-            states[chunk], _ = self._widen(None, states[chunk], seeds)
 
     def begin_task(self, states: States, stage: int) -> None:
         for chunk in self._turns(states):
-            seeds = self._by_seed(chunk, self.schedule.seed, stage)
-            states[chunk], _ = self._begin_task(None, states[chunk], seeds)
+            slots = self._each(chunk, self.schedule.slot, stage)
+            states[chunk], _ = self._begin_task(None, states[chunk], slots)
 
     def train(
-        self,
-        states: States,
-        stage: int,
-        first: int = 0,
-        seconds: float = math.inf,
-        on_block: Callable[[], Any] = lambda: None,
-    ) -> Info:
+        self, states: States, stage: int, first: int = 0, seconds: float = math.inf
+    ) -> Iterator[Report]:
         """Runs blocks from `first`: at least one, then until the stage or about `seconds` ends.
 
-        The first chunk's share of the time sets the number of blocks for all. `on_block` is called
-        for each block of each chunk. The result is indexed by seed and block.
+        The first chunk's share of the time sets the number of blocks for all.
         """
-        source, stop = self._feeds["train"], self.schedule.num_blocks(stage)
-        deadline = time.monotonic() + seconds / len(states)
+        stop, deadline = self.schedule.num_blocks(stage), time.monotonic() + seconds / len(states)
 
-        def plan(seed: int, block: int) -> tuple[Any, ...]:
-            picks, *others = self.schedule.block(seed, stage, block)
-            return self._placed(picks, seed, stage, "train"), *others
-
-        def blocks(chunk: int) -> Iterator[Info]:
+        def infos(chunk: int) -> Iterator[Info]:
             nonlocal stop
-            examples = source.examples(chunk, stage)
-            seeds = self._by_seed(chunk, self.schedule.seed, stage)
-            for block in range(first, stop):
-                plans = self._by_seed(chunk, plan, block)
-                states[chunk], info = self._step(examples, states[chunk], seeds, plans)
+            examples = self._feeds["train"].examples(chunk, stage)
+            slots = self._each(chunk, self.schedule.slot, stage)
+            for number in range(first, stop):
+                blocks = self._each(chunk, self._block, stage, number)
+                states[chunk], info = self._step(examples, states[chunk], slots, blocks)
                 yield info
-                on_block()
                 if chunk == 0 and time.monotonic() >= deadline:
-                    stop = block + 1
+                    stop = number + 1
                     return
 
-        return self.to_host([_collect(blocks(chunk)) for chunk in self._turns(states)])
+        for chunk in self._turns(states):
+            positions = np.unique(self.placement.chunks[chunk])  # without the copies that fill it
+            for number, info in enumerate(_one_call_late(infos(chunk)), first):
+                yield Report(number, positions, take(info, slice(len(positions))))
 
     def end_task(self, states: States, stage: int) -> None:
         for chunk in self._turns(states):
-            states[chunk], _ = self._pass(
-                self._end_task, states[chunk], chunk, stage, "train", stage
-            )
+            examples = self._feeds["train"].examples(chunk, stage)
+            slots = self._each(chunk, self.schedule.slot, stage)
+            picks = self._each(chunk, self._one_pass, stage, "train")
+            states[chunk], _ = self._end_task(examples, states[chunk], slots, picks)
 
-    def evaluate(self, states: States, num_tasks: int) -> np.ndarray:
-        """Accuracy by (test or validation, seed, task). NaN: no examples, or broken weights."""
-        visits = [(task, split) for split in ("test", "validation") for task in range(num_tasks)]
+    def accuracy(self, states: States, seen: int) -> Float[np.ndarray, "2 positions seen"]:
+        """On the test and the validation split. NaN stands for no examples, or broken weights."""
+        visits = [(task, split) for split in ("test", "validation") for task in range(seen)]
 
-        def count(chunk: int, task: int, split: str) -> PyTree:
-            at = task if self.schedule.task_known else num_tasks - 1
-            return self._pass(self._evaluate, states[chunk], chunk, task, split, at)[1]
+        def counts(chunk: int) -> Iterator[jax.Array]:
+            for task, split in visits:
+                examples = self._feeds[split].examples(chunk, task)
+                at_task = task if self.schedule.task_known else seen - 1
+                slots = self._each(chunk, self.schedule.slot, at_task)
+                picks = self._each(chunk, self._one_pass, task, split)
+                yield self._evaluate(examples, states[chunk], slots, picks)[1]
 
-        correct = [_collect(count(c, *visit) for visit in visits) for c in self._turns(states)]
-        sizes = [[len(own[t]) or np.nan for own in self.schedule.indices[s]] for t, s in visits]
+        correct = [_stack(_one_call_late(counts(chunk)), axis=1) for chunk in self._turns(states)]
+        indices = self.schedule.indices
+        sizes = [[len(tasks[task]) or np.nan for tasks in indices[split]] for task, split in visits]
         accuracy = self.to_host(correct) / np.transpose(sizes)
-        return accuracy.reshape(-1, 2, num_tasks).swapaxes(0, 1)
+        return accuracy.reshape(-1, 2, seen).swapaxes(0, 1)

@@ -1,9 +1,10 @@
 """Brings a split's images to the devices: all of them once, or a task at a time.
 
-A feed gives a chunk's examples for a task, and the places in them of any of that task's indices.
+A feed gives a chunk's examples for a task, and the indices among them of that task's places.
 """
 
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -24,17 +25,18 @@ def _take(values: np.ndarray, indices: np.ndarray) -> np.ndarray:
     return np.take(values, indices, axis=0, out=out, mode="clip")
 
 
-class WholeFeed:
-    """One copy on each device, which its seeds share."""
+class WholeFeed(NamedTuple):
+    """One copy on each device, which its seeds share. `tasks` has the indices by position."""
 
-    def __init__(self, split: Examples, placement: Placement) -> None:
-        self._examples = jax.device_put(split, placement.sharding(by_seed=False))
+    split: Examples
+    tasks: list[list[np.ndarray]]
 
     def examples(self, chunk: int, task: int) -> Examples:
-        return self._examples
+        return self.split
 
-    def places(self, seed: int, task: int, indices: np.ndarray) -> np.ndarray:
-        return indices
+    def indices(self, position: int, task: int, places: np.ndarray) -> np.ndarray:
+        rows = self.tasks[position][task]
+        return np.where(places < 0, -1, rows[places]) if len(rows) else places
 
 
 class TaskFeed:
@@ -49,7 +51,7 @@ class TaskFeed:
         self._held: dict[tuple[int, int], Future[Examples]] = {}
 
     def _load(self, chunk: int, task: int) -> Examples:
-        rows = [self._tasks[seed][task] for seed in self._placement.chunks[chunk]]
+        rows = [self._tasks[position][task] for position in self._placement.chunks[chunk]]
         indices = np.stack([np.pad(row, (0, self._size - len(row))) for row in rows])
         examples = jax.tree.map(lambda values: _take(values, indices), self._split)
         return jax.device_put(examples, self._placement.sharding())
@@ -69,9 +71,8 @@ class TaskFeed:
                 self._held[key] = self._loader.submit(self._load, *key)
         return self._held[chunk, task].result()
 
-    def places(self, seed: int, task: int, indices: np.ndarray) -> np.ndarray:
-        """A task's indices are sorted. -1, which marks padding, stays."""
-        return np.where(indices < 0, -1, np.searchsorted(self._tasks[seed][task], indices))
+    def indices(self, position: int, task: int, places: np.ndarray) -> np.ndarray:
+        return places
 
 
 def build(
@@ -79,7 +80,8 @@ def build(
 ) -> dict[str, WholeFeed | TaskFeed]:
     """The feed of each of the schedule's splits."""
     if whole:
-        shared = WholeFeed(train, placement)
-        return {"train": shared, "validation": shared, "test": WholeFeed(test, placement)}
+        train, test = jax.device_put((train, test), placement.sharding(by_seed=False))
     splits = {"train": train, "validation": train, "test": test}
+    if whole:
+        return {name: WholeFeed(split, schedule.indices[name]) for name, split in splits.items()}
     return {name: TaskFeed(split, placement, schedule, name) for name, split in splits.items()}

@@ -1,11 +1,13 @@
 """Deals the seeds to devices and into chunks, and maps one seed's program over a chunk."""
 
+import platform
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Int
 
 from drsjax._trees import PyTree
 
@@ -20,8 +22,8 @@ class Placement(NamedTuple):
         parked: Whether a chunk's state waits in host memory between its turns.
     """
 
-    devices: Sequence[Any]
-    chunks: np.ndarray
+    devices: Sequence[jax.Device]
+    chunks: Int[np.ndarray, "chunks seeds"]
     parked: bool = False
 
     @property
@@ -38,7 +40,12 @@ class Placement(NamedTuple):
         return jax.device_put(state, self.sharding(), may_alias=False)
 
 
-def place(num_seeds: int, devices: Sequence[Any], max_width: int) -> Placement:
+def device_name() -> str:
+    device = jax.devices()[0]
+    return f"cpu ({platform.machine()})" if device.platform == "cpu" else device.device_kind
+
+
+def place(num_seeds: int, devices: Sequence[jax.Device], max_width: int) -> Placement:
     """The fewest chunks of at most `max_width` seeds a device, then the fewest filler seeds."""
     num_chunks = -(-num_seeds // (len(devices) * max_width))
     width = -(-num_seeds // (len(devices) * num_chunks))
@@ -48,13 +55,13 @@ def place(num_seeds: int, devices: Sequence[Any], max_width: int) -> Placement:
 
 
 def over_seeds(
-    program: Callable[..., Any], placement: Placement, shared_examples: bool, **options: Any
-) -> Callable[..., Any]:
+    program: Callable[..., PyTree], placement: Placement, shared_examples: bool, **options: Any
+) -> Callable[..., PyTree]:
     """Compiles `program(examples, *others)` for a chunk. No device talks to another."""
 
     def on_device(examples: PyTree, others: PyTree) -> PyTree:
-        def one_seed(own: PyTree, others: PyTree) -> PyTree:
-            return program(examples if shared_examples else own, *others)
+        def one_seed(private: PyTree, others: PyTree) -> PyTree:
+            return program(examples if shared_examples else private, *others)
 
         per_seed = None if shared_examples else examples, others
         if placement.width > 1:

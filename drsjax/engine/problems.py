@@ -4,17 +4,18 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from drsjax import models
-from drsjax._trees import PyTree, num_bytes
+from drsjax._trees import num_bytes
 from drsjax.data import Dataset, Stream, deal, scenarios
 from drsjax.data.dataset import host_bytes
 from drsjax.engine.driver import Driver
-from drsjax.engine.programs import Traced
+from drsjax.engine.schedule import Traced
 from drsjax.errors import UserError, naming
 from drsjax.methods import METHODS
 from drsjax.methods.base import Context, Method, MethodSettings
@@ -26,18 +27,17 @@ _RATE = "train.learning_rate"
 
 def for_method(context: Context, settings: MethodSettings) -> Context:
     """The context with the model that these settings ask for."""
-    return (
-        context if settings.latent else context._replace(model=context.model.rebuild(latent=False))
-    )
+    if settings.latent:
+        return context
+    return context._replace(model=context.model.rebuild(latent=False))
 
 
 def build_method(name: str, context: Context, settings: MethodSettings, traced: Traced) -> Method:
     """The method, with the values of `traced` in place of its own and of the learning rate."""
-    own = dict(traced)
-    context = context._replace(learning_rate=own.pop(_RATE, context.learning_rate))
-    method = METHODS[name].build(
-        for_method(context, settings), dataclasses.replace(settings, **own)
-    )
+    changes = dict(traced)
+    context = context._replace(learning_rate=changes.pop(_RATE, context.learning_rate))
+    settings = dataclasses.replace(settings, **changes)
+    method = METHODS[name].build(for_method(context, settings), settings)
     if method.mask_old_classes is None:
         return method._replace(mask_old_classes=settings.mask_old_classes)
     if settings.mask_old_classes not in (method.mask_old_classes, type(settings).mask_old_classes):
@@ -51,8 +51,8 @@ def traced(train: TrainSettings, settings: MethodSettings) -> Traced:
     return {_RATE: train.learning_rate, **settings.traced()}
 
 
-def state_shapes(method: Method) -> PyTree:
-    return jax.eval_shape(method.init, jax.random.key(0))
+def state_bytes(method: Method) -> int:
+    return num_bytes(jax.eval_shape(method.init, jax.random.key(0)))
 
 
 def build_context(
@@ -69,6 +69,10 @@ class Problem(NamedTuple):
     data: DataSettings
     model: ModelSettings
     train: TrainSettings
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        return self.dataset.x_train.shape[1:]
 
     def method(self, name: str, settings: MethodSettings) -> Method:
         """The method, if it suits the problem."""
@@ -93,15 +97,15 @@ class Problem(NamedTuple):
 
     def check_fits(self, name: str, settings: MethodSettings) -> None:
         """Refuses a method whose states alone, with a checkpoint's copy, would fill the host."""
-        needed = 2 * len(self.streams) * num_bytes(state_shapes(self.method(name, settings)))
+        needed = 2 * len(self.streams) * state_bytes(self.method(name, settings))
         if needed > host_bytes():
             raise UserError(
                 f"{name} needs over {needed / 2**30:,.1f} GiB for these seeds, and this machine "
                 f"has {host_bytes() / 2**30:.1f}; use fewer seeds or a smaller network"
             )
 
-    def chance(self) -> np.ndarray:
-        """The accuracy of the best guess, by seed and task. Without a test split, in training."""
+    def chance(self) -> Float[np.ndarray, "seeds tasks"]:
+        """The accuracy of the best guess: on the test split or, without one, in training."""
         labels, split = self.dataset.y_test, "test"
         if not any(map(len, self.streams[0].test)):
             labels, split = self.dataset.y_train, "train"
@@ -114,11 +118,11 @@ class Problem(NamedTuple):
     ) -> Driver:
         """`each` gives every stream its own continuous settings."""
         each = each or [traced(self.train, settings)] * len(self.streams)
-        method = functools.partial(build_method, name, self.context, settings)
-        return Driver(method, self.dataset, self.streams, each, self.train, run)
+        build = functools.partial(build_method, name, self.context, settings)
+        return Driver(build, self.dataset, self.streams, each, self.train, run)
 
 
-def _decided(section: _S, **choices: Any) -> _S:
+def _decided(section: _S, **choices: object) -> _S:
     chosen = {key: value for key, value in choices.items() if getattr(section, key) == AUTO}
     return dataclasses.replace(section, **chosen)
 
@@ -183,14 +187,21 @@ def _blind(dataset: Dataset, x_test: np.ndarray, y_test: np.ndarray) -> Dataset:
     return dataset._replace(x_test=x_test, y_test=y_test, groups=groups, num_test_copies=0)
 
 
-def build_blind(dataset: Dataset, *settings: Any) -> Problem:
+def build_blind(
+    dataset: Dataset,
+    data: DataSettings,
+    model: ModelSettings,
+    train: TrainSettings,
+    seeds: Sequence[int],
+) -> Problem:
     """`build`, but nothing of the test split gets in, not even which classes it has.
 
     Training examples stand in for it while the tasks are dealt. The problem has no test examples.
     """
     size = len(dataset.y_train) - dataset.num_validation
-    problem = build(_blind(dataset, dataset.x_train[:size], dataset.y_train[:size]), *settings)
-    streams = [own._replace(test=[task[:0] for task in own.test]) for own in problem.streams]
+    stand_in = _blind(dataset, dataset.x_train[:size], dataset.y_train[:size])
+    problem = build(stand_in, data, model, train, seeds)
+    streams = [s._replace(test=[task[:0] for task in s.test]) for s in problem.streams]
     # Padding is read from the first example, so there must be one.
     dataset = _blind(dataset, dataset.x_train[:1], dataset.y_train[:1])
     return problem._replace(dataset=dataset, streams=streams)

@@ -33,6 +33,10 @@ def register(
         build: `build(context, settings)` gives the `Method`.
         settings: Its section of the config.
         contract: Its own claims, for `drsjax check`.
+
+    Raises:
+        ValueError: If the name is taken or malformed, or `settings` is not a frozen dataclass that
+            extends `MethodSettings`, with every field made by `setting`.
     """
     if not re.fullmatch("[a-z][a-z0-9_]*", name) or name in (*BUILT_IN_METHODS, *_TAKEN):
         raise ValueError(f"{name!r} is taken, or is not lower-case letters, digits and underscores")

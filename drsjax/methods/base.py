@@ -2,18 +2,25 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jaxtyping import Bool, Float, Int, PRNGKeyArray, Scalar, ScalarLike
 
 from drsjax import prox
 from drsjax._trees import PyTree
 from drsjax.batch import Batch
 from drsjax.models import Model, Params, head_logits
 from drsjax.settings import NON_NEGATIVE, POSITIVE, Section, TrainSettings, one_of, setting
+
+Images: TypeAlias = Float[Array, "batch height width channels"]
+Logits: TypeAlias = Float[Array, "batch classes"]
+Loss: TypeAlias = Callable[[Params, Batch], Scalar]
+Optimizer: TypeAlias = optax.GradientTransformationExtraArgs
+Updated: TypeAlias = tuple[Params, PyTree]  # An optimiser's updates, and its next state.
 
 # For a method without an inner loop, a block only sets how often the driver logs.
 PLAIN_BLOCK_SIZE = 10
@@ -28,7 +35,7 @@ MUON_FACTOR = 8
 _B1, _B2, _EPSILON = 0.9, 0.999, 1e-8  # Adam's usual constants
 
 # The share of the rate, by progress through a task.
-_SCHEDULES: dict[str, Callable[[Array], Array | float]] = {
+_SCHEDULES: dict[str, Callable[[Scalar], ScalarLike]] = {
     "cosine": lambda progress: (1 + jnp.cos(jnp.pi * progress)) / 2,
     "linear": lambda progress: 1 - progress,
     "constant": lambda progress: 1.0,
@@ -48,17 +55,20 @@ class SumOverTask(Protocol):
 class Task(NamedTuple):
     """The task at hand. All three are traced: its position, training-set size and key."""
 
-    id: Array
-    size: Array
-    key: Array
+    id: Int[Array, ""]
+    size: Int[Array, ""]
+    key: PRNGKeyArray
 
 
 class Info(NamedTuple):
     """What a step reports: means over its block, and |x - y| (NaN without splitting)."""
 
-    loss: Array
-    gradient_norm: Array
-    residual: Array
+    loss: Float[Array, ""]
+    gradient_norm: Float[Array, ""]
+    residual: Float[Array, ""]
+
+
+Step: TypeAlias = Callable[[PyTree, Task, Batch], tuple[PyTree, Info]]
 
 
 class Method(NamedTuple):
@@ -87,11 +97,11 @@ class Method(NamedTuple):
             task. Its settings must then extend `parts.episodes.MetaSettings`.
     """
 
-    init: Callable[[Array], PyTree]
+    init: Callable[[PRNGKeyArray], PyTree]
     begin_task: Callable[[PyTree, Task], PyTree]
-    step: Callable[[PyTree, Task, Batch], tuple[PyTree, Info]]
+    step: Step
     end_task: Callable[[PyTree, Task, SumOverTask], PyTree]
-    predict: Callable[[PyTree, Any, Array], Array]
+    predict: Callable[[PyTree, Any, Images], Logits]
     block_size: int = PLAIN_BLOCK_SIZE
     joint: bool = False
     pass_size: int = 0
@@ -100,7 +110,7 @@ class Method(NamedTuple):
     widen: Callable[[PyTree], PyTree] = lambda state: state
     stored_examples: int = 0
     moves_heads: bool = False
-    meta_step: Callable[[PyTree, Task, Batch], tuple[PyTree, Info]] | None = None
+    meta_step: Step | None = None
 
     def needs(self) -> list[str]:
         """What it takes beyond the stream of tasks, in words."""
@@ -119,11 +129,11 @@ class Context(NamedTuple):
     model: Model
     num_tasks: int
     learning_rate: float
-    train: TrainSettings = TrainSettings()
+    train: TrainSettings
 
 
 def rate_factor(default: float, search: float = 3) -> Any:
-    """That setting, with a method's own default."""
+    """The setting `rate_factor`, with a method's own default."""
     return setting(default, RATE_FACTOR, POSITIVE, traced=True, search=search)
 
 
@@ -150,87 +160,87 @@ class MethodSettings(Section):
 
 @dataclass(frozen=True)
 class BaselineSettings(MethodSettings):
-    """The same for a method whose authors have no latent."""
+    """`MethodSettings` for a method whose authors have no latent: `latent` is False by default."""
 
     rate_factor: float = rate_factor(1.0)
     latent: bool = setting(False, LATENT)
 
 
-def unless_padding(inner: optax.GradientTransformation) -> optax.GradientTransformationExtraArgs:
-    """Makes an optimiser ignore the batches that only pad a block."""
+def unless_padding(inner: optax.GradientTransformation) -> Optimizer:
+    """Wraps any Optax optimiser so that it ignores the batches that only pad a block."""
     update_inner = optax.with_extra_args_support(inner).update
 
-    def update(grads: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
+    def update(grads: Params, state: PyTree, params: PyTree = None, **extra: Any) -> Updated:
         stepped = update_inner(grads, state, params, **extra)
         skipped = optax.tree.zeros_like(grads), state
-        return optax.tree.where(extra["batch"].progress >= 0, stepped, skipped)
+        return optax.tree.where(extra["batch"].is_real, stepped, skipped)
 
-    return optax.GradientTransformationExtraArgs(inner.init, update)
+    return Optimizer(inner.init, update)
 
 
-def scheduled_rate(context: Context, settings: MethodSettings, progress: Array) -> Array:
+def scheduled_rate(context: Context, settings: MethodSettings, batch: Batch) -> Scalar:
     """The rate at a batch's progress through its task. It is 0 for padding."""
-    rate = (progress >= 0).astype(jnp.float32) * context.learning_rate * settings.rate_factor
-    return rate * _SCHEDULES[settings.schedule](progress)
+    rate = batch.is_real.astype(jnp.float32) * context.learning_rate * settings.rate_factor
+    return rate * _SCHEDULES[settings.schedule](batch.progress)
 
 
-def adam(context: Context, settings: MethodSettings) -> optax.GradientTransformationExtraArgs:
+def adam(context: Context, settings: MethodSettings) -> Optimizer:
     """Adam, with a schedule that reads each batch's progress through its task.
 
     It equals `unless_padding(optax.adam(...))`. But a padding batch only sets its scalars to values
     that change nothing, where choosing between two states would copy both at every update.
     """
 
-    def update(grads: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
-        (count, mu, nu), progress = state[0], extra["batch"].progress
-        real = (progress >= 0).astype(jnp.float32)
-        count += real.astype(count.dtype)
+    def update(grads: Params, state: PyTree, params: PyTree = None, **extra: Any) -> Updated:
+        moments, rate_state = state
+        real = extra["batch"].is_real.astype(jnp.float32)
+        count = moments.count + real.astype(moments.count.dtype)
         a, b = real * (1 - _B1), real * (1 - _B2)
-        mu = jax.tree.map(lambda m, g: (1 - a) * m + a * g, mu, grads)
-        nu = jax.tree.map(lambda n, g: (1 - b) * n + b * g * g, nu, grads)
-        rate = scheduled_rate(context, settings, progress)
+        mu = jax.tree.map(lambda m, g: (1 - a) * m + a * g, moments.mu, grads)
+        nu = jax.tree.map(lambda n, g: (1 - b) * n + b * g * g, moments.nu, grads)
+        rate = scheduled_rate(context, settings, extra["batch"])
         # Waiting for the whole backward pass lets XLA overwrite the weights without copying them.
         rate = jnp.where(optax.tree.norm(grads) >= 0, rate, jnp.nan)
-        first, second = (1 / (1 - b ** jnp.maximum(count, 1)) for b in (_B1, _B2))
+        first, second = (1 / (1 - decay ** jnp.maximum(count, 1)) for decay in (_B1, _B2))
         updates = jax.tree.map(
             lambda m, n: -rate * first * m / (jnp.sqrt(second * n) + _EPSILON), mu, nu
         )
-        return updates, (optax.ScaleByAdamState(count, mu, nu), *state[1:])
+        return updates, (optax.ScaleByAdamState(count, mu, nu), rate_state)
 
-    return optax.GradientTransformationExtraArgs(optax.adam(1.0).init, update)
+    return Optimizer(optax.adam(1.0).init, update)
 
 
-def mask_logits(logits: Array, class_mask: Array) -> Array:
+def mask_logits(
+    logits: Float[Array, "*batch classes"], class_mask: Bool[Array, "*#batch classes"]
+) -> Float[Array, "*batch classes"]:
     """Rules out the outputs that do not compete."""
     return jnp.where(class_mask, logits, -1e30)
 
 
-def cross_entropies(logits: Array, batch: Batch) -> Array:
+def cross_entropies(logits: Logits, batch: Batch) -> Float[Array, " batch"]:
     """Each example's negative log-likelihood."""
     targets = jax.nn.one_hot(batch.labels, logits.shape[-1])
     return optax.softmax_cross_entropy(mask_logits(logits, batch.class_mask), targets)
 
 
-def cross_entropy(logits: Array, batch: Batch) -> Array:
-    """Their mean, for a training batch."""
+def cross_entropy(logits: Logits, batch: Batch) -> Scalar:
+    """The mean negative log-likelihood of a training batch."""
     return cross_entropies(logits, batch).mean()
 
 
-def task_loss(model: Model) -> Callable[[Params, Batch], Array]:
-    """f, as a mean over a batch, for parameters that include the current head."""
+def task_loss(model: Model) -> Loss:
+    """Gives f: `f(params, batch)` is the mean cross-entropy, through `params["head"]`."""
 
-    def loss(params: Params, batch: Batch) -> Array:
+    def loss(params: Params, batch: Batch) -> Scalar:
         hidden = model.apply(params, batch.images, batch.key).hidden
         return cross_entropy(head_logits(params["head"], hidden), batch)
 
     return loss
 
 
-def summarise(result: prox.InexactResult, block: Batch, residual: Array | float = jnp.nan) -> Info:
+def summarise(result: prox.InexactResult, block: Batch, residual: ScalarLike = jnp.nan) -> Info:
     """The `Info` of a block, over the batches that are not padding."""
-    real = block.progress >= 0
-    loss, norm = (
-        jnp.where(real, values, 0).sum() / jnp.maximum(real.sum(), 1)
-        for values in (result.losses, result.gradient_norms)
-    )
+    count = jnp.maximum(block.is_real.sum(), 1)
+    loss = jnp.where(block.is_real, result.losses, 0).sum() / count
+    norm = jnp.where(block.is_real, result.gradient_norms, 0).sum() / count
     return Info(loss, norm, jnp.asarray(residual, jnp.float32))

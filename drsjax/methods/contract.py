@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from drsjax._trees import PyTree
 from drsjax.batch import Batch
-from drsjax.methods.base import Context, Method
+from drsjax.methods.base import Context, Info, Method, Task
 
 
 class Trial(NamedTuple):
@@ -45,16 +47,27 @@ class Contract(NamedTuple):
         settings: Any that it needs on the tiny tasks of the checks.
     """
 
-    invariant: Callable[[Trial], Any] | None = None
+    invariant: Callable[[Trial], object] | None = None
     off: Mapping[str, float] | None = {"stability": 0.0}
     base: str = "finetune"
     first_task_only: bool = False
     settings: Mapping[str, Any] = {}
 
 
-def flat(tree: PyTree) -> np.ndarray:
+def flat(tree: PyTree) -> Float[np.ndarray, " size"]:
     """All of a pytree's numbers, in one vector."""
     return np.concatenate([np.zeros(0), *map(np.ravel, jax.tree.leaves(tree))])
+
+
+def one_step(trial: Trial, state: PyTree, batch: Batch) -> tuple[PyTree, Info]:
+    """The method's `step` on one batch of a later task."""
+    task = Task(id=jnp.int32(1), size=jnp.int32(len(batch.labels)), key=batch.key)
+    return jax.jit(trial.method.step)(state, task, jax.tree.map(lambda leaf: leaf[None], batch))
+
+
+def one_update(trial: Trial, state: PyTree, batch: Batch) -> Float[np.ndarray, " size"]:
+    """What `one_step` adds to `flat(state.params)`."""
+    return flat(one_step(trial, state, batch)[0].params) - flat(state.params)
 
 
 def cannot_forget(trial: Trial) -> bool:

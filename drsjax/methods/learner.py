@@ -12,12 +12,13 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jaxtyping import Int, PRNGKeyArray
 
 from drsjax import prox, splitting
 from drsjax._trees import PyTree, put, take, zeros_stack
 from drsjax.batch import Batch
 from drsjax.methods import base
-from drsjax.methods.base import Context, Info, Method, Task
+from drsjax.methods.base import Context, Images, Info, Logits, Loss, Method, Task
 from drsjax.models import Model, Params, head_logits
 
 # The settings at which DRS is plain training. Without g, prox_f's own pull would remain.
@@ -48,7 +49,7 @@ def shared(params: Params) -> Params:
 
 
 def network(params: Params) -> Params:
-    """The same without any parameters of a method's own, such as gates or deviations."""
+    """The encoder and the decoder, without a head or a method's own gates or deviations."""
     return {part: params[part] for part in ("encoder", "decoder")}
 
 
@@ -57,7 +58,7 @@ def kept(state: PyTree) -> PyTree:
     return (shared(state.params), state.heads, state.memory) if isinstance(state, State) else state
 
 
-def init(context: Context, optimizer: optax.GradientTransformation, key: Array) -> State:
+def init(context: Context, optimizer: optax.GradientTransformation, key: PRNGKeyArray) -> State:
     """A new network, with zeros for all its heads."""
     params = {**context.model.init(key), "head": context.model.init_head()}
     heads = zeros_stack(params["head"], context.num_tasks)
@@ -74,12 +75,13 @@ def begin_task(
 
 
 def descend(
-    loss_fn: Callable[[Params, Batch], Array],
-    optimizer: optax.GradientTransformation,
-    state: State,
-    block: Batch,
+    loss_fn: Loss, optimizer: optax.GradientTransformation, state: State, block: Batch
 ) -> tuple[State, Info]:
-    """Plain training on a block: the prox of the loss with no proximal term."""
+    """Plain training on a block: one update on `loss_fn(params, batch)` for each batch.
+
+    Returns:
+        The new state and the block's `Info`, as a method's `step` does.
+    """
     result = prox.inexact(
         state.params,
         jnp.inf,
@@ -93,7 +95,7 @@ def descend(
 
 
 def iterate(
-    loss_fn: Callable[[Params, Batch], Array],
+    loss_fn: Loss,
     optimizer: optax.GradientTransformation,
     state: State,
     block: Batch,
@@ -104,6 +106,9 @@ def iterate(
     """One DRS iteration on a block. The state's `u` must have begun as its `params`.
 
     prox_f continues from x, which makes the fixed points stationary for f + g at any block size.
+
+    Returns:
+        The state with the new x and u, and the block's `Info`, as a method's `step` does.
     """
     fit = prox.inexact(
         state.u,
@@ -124,8 +129,18 @@ def at_y(state: State, prox_g: splitting.Prox, step_size: float) -> State:
 
     Short of convergence x has not obeyed g, and what that costs compounds.
     """
-    reflected = optax.tree.add_scale(optax.tree.scale(2, state.params), -1, state.u)
-    return state._replace(params=prox_g(reflected, step_size))
+    last = splitting.advance(state.params, state.u, prox_g, step_size=step_size, relaxation=1.0)
+    return state._replace(params=last.y)
+
+
+def with_u(method: Method) -> Method:
+    """Makes a method's first state carry u, at its weights, as `iterate` needs."""
+
+    def start(key: PRNGKeyArray) -> State:
+        state = method.init(key)
+        return state._replace(u=state.params)
+
+    return method._replace(init=start)
 
 
 def keep_head(state: State, task: Task) -> State:
@@ -133,7 +148,7 @@ def keep_head(state: State, task: Task) -> State:
     return state._replace(heads=put(state.heads, task.id, state.params["head"]))
 
 
-def predict(model: Model, state: State, task_id: Array | None, images: Array) -> Array:
+def predict(model: Model, state: State, task_id: Int[Array, ""] | None, images: Images) -> Logits:
     """The logits of a finished task's head."""
     hidden = model.apply(state.params, images, None).hidden
     return head_logits(take(state.heads, task_id), hidden)
@@ -143,7 +158,7 @@ def plain(
     context: Context,
     optimizer: optax.GradientTransformation,
     memory: Callable[[Params], PyTree] = lambda params: (),
-    extend: Callable[[Params, Array], Params] = lambda params, key: params,
+    extend: Callable[[Params, PRNGKeyArray], Params] = lambda params, key: params,
 ) -> Method:
     """Plain training, for another method to `_replace` parts of.
 
@@ -153,17 +168,16 @@ def plain(
         extend: `extend(params, key)` adds any parameters of the method's own.
     """
 
-    def start(key: Array) -> State:
+    def start(key: PRNGKeyArray) -> State:
         state = init(context, optax.identity(), key)
         params = extend(state.params, jax.random.fold_in(key, 1))
         return State(params, state.heads, optimizer.init(params), memory(params))
 
+    f = base.task_loss(context.model)
     return Method(
         init=start,
         begin_task=partial(begin_task, context.model, optimizer),
-        step=lambda state, _, block: descend(
-            base.task_loss(context.model), optimizer, state, block
-        ),
+        step=lambda state, _, block: descend(f, optimizer, state, block),
         end_task=lambda state, task, _: keep_head(state, task),
         predict=partial(predict, context.model),
     )

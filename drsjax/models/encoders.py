@@ -5,23 +5,15 @@ None keeps running statistics, which no prox could protect.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
 from drsjax._registry import BUILT_IN_ENCODERS, ENCODERS
-from drsjax.models.layers import (
-    Conv,
-    GroupNorm,
-    centre,
-    dense_relu,
-    flatten,
-    pool_windows,
-    quadrant_maxima,
-    standardise,
-)
+from drsjax.models import layers
+from drsjax.models.layers import Conv, centre, dense_relu, flatten, pool_windows, standardise
 
 Dropout = Callable[[Array, float], Array]
 Encoder = Callable[[Array, Dropout, float], Array]
@@ -51,9 +43,7 @@ def paper_resnet(x: Array, drop: Dropout, rate: float) -> Array:
     return dense_relu(dense_relu(drop(flatten(x), rate), 128), 64)
 
 
-def _strided(
-    x: Array, drop: Dropout, rate: float, *, filters: tuple[int, ...], width: int
-) -> Array:
+def _strided(x: Array, drop: Dropout, rate: float, *, filters: Sequence[int], width: int) -> Array:
     """3x3 convolutions of stride 2, then one dense layer."""
     for features in filters:
         x = nn.relu(Conv(features, stride=2)(x))
@@ -61,7 +51,7 @@ def _strided(
 
 
 def _pooled(
-    x: Array, drop: Dropout, rate: float, *, filters: tuple[int, ...], pyramid: bool = False
+    x: Array, drop: Dropout, rate: float, *, filters: Sequence[int], pyramid: bool = False
 ) -> Array:
     """A 4x4 stem of stride 2, two pooled 3x3 layers, a third 3x3, and each channel's maximum.
 
@@ -78,7 +68,7 @@ def _pooled(
     x = Conv(last)(x)
     features = [standardise(nn.relu(x.max(axis=(1, 2))))]
     if pyramid:
-        features += [standardise(quadrant_maxima(own)) / 2 for own in (*maps, nn.relu(x))]
+        features += [standardise(layers.quadrant_maxima(m)) / 2 for m in (*maps, nn.relu(x))]
     return drop(jnp.concatenate(features, axis=-1), rate)
 
 
@@ -87,9 +77,7 @@ def alexnet(x: Array, drop: Dropout, rate: float) -> Array:
     sizes = (4, 3, 2) if min(x.shape[1:3]) >= 32 else (3, 2, 2)
     for features, size, share in zip((64, 128, 256), sizes, (0.4, 0.4, 1.0), strict=True):
         x = drop(Conv(features, size, padding=0)(x), share * rate)
-        x = nn.relu(
-            pool_windows(x).max(axis=(2, 4))
-        )  # ReLU commutes with both, and is cheaper last
+        x = nn.relu(pool_windows(x).max(axis=(2, 4)))  # ReLU commutes with both; last is cheaper.
     x = drop(dense_relu(flatten(x), 2048), rate)
     return drop(dense_relu(x, 2048), rate)
 
@@ -99,7 +87,7 @@ def resnet18(x: Array, drop: Dropout, rate: float) -> Array:
 
     def normed(x: Array, features: int, size: int = 3, stride: int = 1) -> Array:
         x = Conv(features, size, stride, padding=size // 2)(x)
-        return GroupNorm()(x)
+        return layers.GroupNorm()(x)
 
     x = nn.relu(normed(x, 64))
     for features in (64, 64, 128, 128, 256, 256, 512, 512):
@@ -130,6 +118,9 @@ def register_encoder(name: str, encoder: Encoder) -> None:
     `encoder(images, drop, rate)` gives features. It is called inside a compact Linen module, so it
     may make any layers or modules that keep only parameters. `drop(x, rate)` is dropout, active in
     training, and `rate` is `model.dropout`.
+
+    Raises:
+        ValueError: If `name` is "auto", or that of a built-in encoder.
     """
     if name in (*BUILT_IN_ENCODERS, "auto"):
         raise ValueError(f"the encoder name {name!r} is taken")

@@ -1,12 +1,13 @@
 """The layers that the networks are made of."""
 
 from collections.abc import Callable
-from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
+from flax.linen.module import InterceptorContext
 from jax import Array, lax
 
+from drsjax._trees import PyTree
 from drsjax.models import conv
 
 he_normal = nn.initializers.he_normal()
@@ -27,7 +28,7 @@ class Conv(nn.Module):
         return conv.conv(x, kernel, self.stride, self.padding) + bias[None, None, None]
 
 
-def reroute_convs(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+def reroute_convs(call: Callable, args: tuple, kwargs: dict, context: InterceptorContext) -> PyTree:
     """An interceptor that spares a user's `nn.Conv` XLA's slow gradient in a loop on CPU."""
     layer = context.module
     if type(layer) is nn.Conv and layer.conv_general_dilated is None:

@@ -11,14 +11,16 @@ Without the latent there is no z and no hidden layer in the decoder: a head take
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Float
 
 from drsjax._registry import ENCODERS
+from drsjax._trees import PyTree
 from drsjax.curvature import Probe
 from drsjax.errors import UserError
 from drsjax.models import probes
@@ -26,17 +28,19 @@ from drsjax.models.encoders import MIN_IMAGE_SIZE
 from drsjax.models.layers import dense_relu, flatten, reroute_convs
 from drsjax.settings import ModelSettings
 
-Params = dict[str, Any]
+Params = dict[str, PyTree]
+Images = Float[Array, "batch height width channels"]
+Features = Float[Array, "batch features"]
 
 SHARED_HEAD = "decoder.output"
 
 
 class Output(NamedTuple):
-    """q(z | x) for each image, and the decoder's output, which a head turns into logits."""
+    """The Gaussian q(z | x) of each image, and the decoder's output, which `head_logits` takes."""
 
-    mean: Array
-    log_std: Array
-    hidden: Array
+    mean: Float[Array, "batch latent"]
+    log_std: Float[Array, "batch latent"]
+    hidden: Features  # With a shared head, these are the logits already.
 
 
 class Model(NamedTuple):
@@ -46,33 +50,40 @@ class Model(NamedTuple):
         init: `init(key)` gives the encoder's and the decoder's parameters.
         init_head: `init_head()` gives a head of zeros. A random one would send large, meaningless
             gradients into the shared layers at the start of each task.
-        apply: `apply(params, images, key)`. A key of None turns dropout off and sets z to its mean.
+        apply: `apply(params, images, key)` gives an `Output`. A key of None turns dropout off and
+            sets z to its mean.
         probe: `apply` without a key, in the form that `curvature.batch_sums` takes.
         image_shape: (height, width, channels).
         head_size: A head's outputs.
         shared_head: Whether all tasks have the same one.
         rebuild: `rebuild(latent=..., shared_head=...)` gives the model with either changed.
+        features: `features(params, inputs)` gives what the head sees, even if it is shared, with no
+            randomness. A model whose `apply` is replaced needs this replaced too.
     """
 
     init: Callable[[Array], Params]
     init_head: Callable[[], Params]
-    apply: Callable[[Params, Array, Array | None], Output]
+    apply: Callable[[Params, Images, Array | None], Output]
     probe: Probe
     image_shape: tuple[int, ...]
     head_size: int
     shared_head: bool
     rebuild: Callable[..., "Model"]
+    features: Callable[[Params, Images], Features] | None = None
 
 
-def head_logits(head: Params, hidden: Array) -> Array:
-    """The logits of a head, from the decoder's output."""
+def head_logits(head: Params, hidden: Features) -> Float[Array, "batch classes"]:
+    """Returns a task's logits from `Output.hidden`. With a shared head, `head` is `{}`."""
     return hidden @ head["kernel"] + head["bias"][None] if head else hidden
 
 
-class _Encoder(nn.Module):
+class _Part(nn.Module):
     settings: ModelSettings
     latent: bool
+    shared_outputs: int = 0
 
+
+class _Encoder(_Part):
     @nn.compact
     def __call__(self, images: Array, train: bool) -> tuple[Array, Array, Array]:
         def drop(x: Array, rate: float) -> Array:
@@ -82,21 +93,14 @@ class _Encoder(nn.Module):
             features = flatten(ENCODERS[self.settings.encoder](images, drop, self.settings.dropout))
         if not self.latent:
             return features, jnp.zeros_like(features), features
-        mean = nn.Dense(self.settings.latent_size, name="mean")(features)
-        log_std = nn.Dense(
-            self.settings.latent_size,
-            kernel_init=nn.initializers.zeros,
-            bias_init=nn.initializers.constant(-1.0),
-            name="log_std",
-        )(features)
+        size = self.settings.latent_size
+        mean = nn.Dense(size, name="mean")(features)
+        zeros, bias = nn.initializers.zeros, nn.initializers.constant(-1.0)
+        log_std = nn.Dense(size, kernel_init=zeros, bias_init=bias, name="log_std")(features)
         return mean, log_std, features
 
 
-class _Decoder(nn.Module):
-    settings: ModelSettings
-    latent: bool
-    shared_outputs: int
-
+class _Decoder(_Part):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         for _ in range(self.settings.decoder_depth if self.latent else 0):
@@ -106,16 +110,11 @@ class _Decoder(nn.Module):
         return x
 
 
-class _Network(nn.Module):
-    settings: ModelSettings
-    latent: bool
-    shared_outputs: int
-
+class _Network(_Part):
     @nn.compact
     def __call__(self, images: Array, train: bool) -> Output:
-        mean, log_std, features = _Encoder(self.settings, self.latent, name="encoder")(
-            images, train
-        )
+        encoder = _Encoder(self.settings, self.latent, name="encoder")
+        mean, log_std, features = encoder(images, train)
         z = mean
         if self.latent and train and self.settings.sample_latent:
             z += jnp.exp(log_std) * jax.random.normal(self.make_rng("latent"), mean.shape)
@@ -133,7 +132,8 @@ def build(
     latent: bool = True,
 ) -> Model:
     """The model for images shaped (height, width, channels) and heads of `head_size` classes."""
-    if min(image_shape[:2]) < (smallest := MIN_IMAGE_SIZE.get(settings.encoder, 1)):
+    smallest = MIN_IMAGE_SIZE.get(settings.encoder, 1)
+    if min(image_shape[:2]) < smallest:
         raise UserError(
             f"{settings.encoder} needs images of at least {smallest}x{smallest}, "
             f"not {image_shape[0]}x{image_shape[1]}; set data.image_size"
@@ -151,18 +151,22 @@ def build(
 
     def apply(params: Params, images: Array, key: Array | None) -> Output:
         rngs = None if key is None else {"params": key}  # Flax derives every stream from this one
-        output: Any = network.apply({"params": params}, images, key is not None, rngs=rngs)
-        return output
+        return cast(Output, network.apply({"params": params}, images, key is not None, rngs=rngs))
+
+    def features(params: Params, inputs: Array) -> Array:
+        headless = network.clone(shared_outputs=0)
+        return cast(Output, headless.apply({"params": params}, inputs, False)).hidden
 
     def init_head() -> Params:
         if shared_head:
             return {}
         images = jnp.zeros((1, *image_shape))
-        width = jax.eval_shape(lambda: apply(init(jax.random.key(0)), images, None)).hidden.shape[1]
+        width = jax.eval_shape(lambda: features(init(jax.random.key(0)), images)).shape[1]
         return {"kernel": jnp.zeros((width, head_size)), "bias": jnp.zeros(head_size)}
 
     probe = probes.build(lambda params, images: apply(params, images, None))
-    rebuild = functools.partial(
-        build, settings, image_shape, head_size, shared_head=shared_head, latent=latent
+    options = {"shared_head": shared_head, "latent": latent}
+    rebuild = functools.partial(build, settings, image_shape, head_size, **options)
+    return Model(
+        init, init_head, apply, probe, image_shape, head_size, shared_head, rebuild, features
     )
-    return Model(init, init_head, apply, probe, image_shape, head_size, shared_head, rebuild)

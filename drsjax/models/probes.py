@@ -3,16 +3,16 @@
 import collections
 import math
 from collections.abc import Callable
-from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax.linen.module import InterceptorContext
 from jax import Array
 from jax.extend.core import get_opaque_trace_state
 
 from drsjax._trees import PyTree
-from drsjax.curvature import Path, Probe
+from drsjax.curvature import Path, Probe, Probed
 from drsjax.models.conv import windows
 from drsjax.models.layers import Conv
 
@@ -24,7 +24,7 @@ def _is_linear(layer: nn.Module) -> bool:
     return type(layer) in (nn.Dense, Conv)
 
 
-def _patches(layer: Any, x: Array, kernel: Array) -> Array:
+def _patches(layer: nn.Module, x: Array, kernel: Array) -> Array:
     """The rows that the layer multiplies its flattened kernel by."""
     if type(layer) is nn.Dense:
         return x
@@ -35,11 +35,11 @@ def _patches(layer: Any, x: Array, kernel: Array) -> Array:
     size = math.prod(window)
     copier = layer.clone(features=size, use_bias=False, precision="highest", dtype=None, name=None)
     identity = {"params": {"kernel": jnp.eye(size).reshape(*window, 1, size)}}
-    copies = copier.apply(identity, jnp.moveaxis(x, -1, 0)[..., None])
+    copies: PyTree = copier.apply(identity, jnp.moveaxis(x, -1, 0)[..., None])
     return jax.lax.collapse(jnp.moveaxis(copies, 0, -1), -2)
 
 
-def build(apply: Callable[[PyTree, Array], Any]) -> Probe:
+def build(apply: Callable[[PyTree, Array], PyTree]) -> Probe:
     """Makes `probe(params, inputs, offsets)` from `apply(params, inputs)`.
 
     A probe adds `offsets[path]`, if given, to the output of the linear layer at that path in
@@ -47,7 +47,7 @@ def build(apply: Callable[[PyTree, Array], Any]) -> Probe:
     It leaves out a layer that is called twice, or inside a transformation such as `nn.scan`.
     """
 
-    def probe(params: PyTree, inputs: Array, offsets: dict[Path, Array]) -> tuple[Any, Any]:
+    def probe(params: PyTree, inputs: Array, offsets: dict[Path, Array]) -> Probed:
         paths = {
             id(leaf): tuple(jax.tree_util.keystr((key,), simple=True) for key in path[:-1])
             for path, leaf in jax.tree.leaves_with_path(params)
@@ -55,12 +55,13 @@ def build(apply: Callable[[PyTree, Array], Any]) -> Probe:
         calls: dict[Path, list[Array | None]] = collections.defaultdict(list)
         trace = get_opaque_trace_state()
 
-        def tap(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        def tap(call: Callable, args: tuple, kwargs: dict, context: InterceptorContext) -> PyTree:
             layer, output = context.module, call(*args, **kwargs)
             if context.method_name != "__call__" or not _is_linear(layer):
                 return output
             kernel = nn.unbox(layer.get_variable("params", "kernel"))
-            if (path := paths.get(id(kernel))) is None or path[-1:] == ("kernel",):
+            path = paths.get(id(kernel))
+            if path is None or path[-1:] == ("kernel",):
                 return output
             if get_opaque_trace_state() != trace:
                 calls[path].append(None)

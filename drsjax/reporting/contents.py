@@ -3,16 +3,16 @@
 import itertools
 from collections.abc import Iterator, Mapping
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
 from drsjax.reporting import comparisons, estimates
 from drsjax.reporting.comparisons import Comparison
 from drsjax.reporting.tables import Number, Table
-from drsjax.settings import assignments
+from drsjax.settings import assignments, flatten
 from drsjax.store import results, workdir
-from drsjax.store.variants import Variant
+from drsjax.store.files import read_json
+from drsjax.store.migrations import Json
 
 _INTERVAL = "in percent: the mean over seeds ± half its 95% interval (Student's t)"
 _ALL_PAIRS = 6  # methods, at most
@@ -21,13 +21,13 @@ _ALL_PAIRS = 6  # methods, at most
 def _scores(comparison: Comparison) -> Table:
     rows = []
     for label, run in comparison.runs().items():
-        fwt = comparisons.forward_transfer(comparison, run)
+        fwt = results.forward_transfer(run, comparison.runs().values())
         columns = run["acc"], run["bwt"], fwt, run["forgetting"], run["validation"]["acc"]
         counts = results.sound(run).sum(), len(run["failed"])
-        rows.append([label, *map(estimates.of, columns), *map(Number, counts)])
+        rows.append([label, *map(estimates.with_interval, columns), *map(Number, counts)])
     headers = "Method", "ACC", "BWT", "FWT", "Forgetting", "Validation ACC", "Seeds", "Diverged"
     caption = f"Test accuracy {_INTERVAL}. Forward transfer (FWT) needs a run of single."
-    return Table("scores", "Scores", caption, headers, rows)
+    return Table(headers, rows, caption, "scores", "Scores")
 
 
 def _pairs(comparison: Comparison) -> Iterator[tuple[str, str]]:
@@ -35,63 +35,55 @@ def _pairs(comparison: Comparison) -> Iterator[tuple[str, str]]:
     for first, second in itertools.combinations(best, 2):
         if len(best) <= _ALL_PAIRS or first == best[0]:
             yield first, second
-    leaders = {comparison.variants[label].method: label for label in best}
+    leaders = {comparison.variants[label].spec.method: label for label in best}
     for label, variant in comparison.variants.items():
         if label not in best:
-            yield label, leaders[variant.method]
+            yield label, leaders[variant.spec.method]
 
 
 def _differences(comparison: Comparison) -> Table:
     runs, rows = comparison.runs(), []
     for first, second in _pairs(comparison):
-        acc, bwt = (
-            np.subtract(*comparisons.on_shared_seeds(runs[first], runs[second], key))
-            for key in ("acc", "bwt")
-        )
+        acc = comparisons.paired_differences(runs[first], runs[second], "acc")
+        bwt = comparisons.paired_differences(runs[first], runs[second], "bwt")
         counts = Number((acc > 0).sum()), Number(len(acc))
-        rows.append([first, second, estimates.of(acc), estimates.of(bwt), *counts])
+        rows.append(
+            [first, second, estimates.with_interval(acc), estimates.with_interval(bwt), *counts]
+        )
     headers = "A", "B", "ACC, A - B", "BWT, A - B", "A ahead on", "Shared seeds"
     caption = f"Differences on the same seeds, {_INTERVAL}, not corrected for the number of pairs."
-    return Table("differences", "Paired differences", caption, headers, rows)
-
-
-def _seconds(variant: Variant) -> float:
-    files = [(source.path.with_name("timing.json"), source.num_seeds) for source in variant.sources]
-    shares = [
-        workdir.read_json(path, "seconds")["seconds"] / count if path.exists() else np.nan
-        for path, count in files
-    ]
-    return fmean(shares)
+    return Table(headers, rows, caption, "differences", "Paired differences")
 
 
 def _costs(comparison: Comparison) -> Table:
     rows = []
     for label, variant in comparison.variants.items():
         run = variant.results
-        work = Number(fmean(run["gradient_evaluations"])), Number(_seconds(variant), 1)
+        seconds = fmean(seed.folder.seconds() / seed.num_seeds for seed in variant.stored)
+        work = Number(fmean(run["gradient_evaluations"])), Number(seconds, 1)
         place = "{device}, drsjax {drsjax}, jax {jax}".format(**run["environment"])
-        rows.append([label, *work, Number(run.get("bytes_kept", np.nan)), place])
+        rows.append([label, *work, Number(float(results.array(run["bytes_kept"]))), place])
     headers = "Method", "Gradient evaluations", "Seconds", "Bytes kept", "Ran on"
     caption = (
         "For one seed. Seconds are its share of the wall time of all that trained with it, "
         "compilation included. Bytes kept are the weights and all else carried between tasks."
     )
-    return Table("costs", "Cost", caption, headers, rows)
+    return Table(headers, rows, caption, "costs", "Cost")
 
 
 def _tasks(comparison: Comparison) -> Table:
     """Only where a task's position and name mean the same on every seed."""
     runs, rows = comparison.runs(comparison.best), []
-    names = {tuple(own) for run in runs.values() for own in run.get("task_names", [()])}
+    names = {tuple(of_seed) for run in runs.values() for of_seed in run["task_names"]}
     if len(names) == 1 and any(not name.isdecimal() for name in next(iter(names))):
         finals = [results.array(run["accuracy"])[:, -1] for run in runs.values()]
         for task, name in enumerate(next(iter(names))):
-            rows.append([name, *(estimates.of(final[:, task]) for final in finals)])
+            rows.append([name, *(estimates.with_interval(final[:, task]) for final in finals)])
     caption = f"Test accuracy after the last task, {_INTERVAL}."
-    return Table("tasks", "Tasks", caption, ("Task", *runs), rows)
+    return Table(("Task", *runs), rows, caption, "tasks", "Tasks")
 
 
-def tuning(records: Mapping[str, Mapping[str, Any]]) -> Table:
+def tuning(records: Mapping[str, Json]) -> Table:
     """The trials in each method's tuning.json."""
     rows = []
     for method, record in records.items():
@@ -99,25 +91,25 @@ def tuning(records: Mapping[str, Mapping[str, Any]]) -> Table:
         for number, trial in enumerate(record["trials"]):
             settings = " ".join(assignments(method, trial["settings"]))
             mean = Number(100 * results.array(trial["validation_acc"]).mean(), 1)
-            verdict = (
-                "diverged" if np.isnan(mean.value) else "chosen" * (number == record["winner"])
-            )
+            verdict = "chosen" if number == record["winner"] else ""
+            verdict = "diverged" if np.isnan(mean.value) else verdict
             rows.append([method, Number(number + 1), settings, mean, verdict, seeds])
     headers = "Method", "Trial", "Settings", "Validation ACC", "Outcome", "Seeds"
     caption = "Mean validation accuracy in percent. No trial saw the test split."
-    return Table("tuning", "Tuning", caption, headers, rows)
+    return Table(headers, rows, caption, "tuning", "Tuning")
 
 
-def tuning_records(comparison: Comparison) -> dict[str, dict[str, Any]]:
-    found: dict[str, dict[str, Any]] = {}
+def tuning_records(comparison: Comparison) -> dict[str, Json]:
+    """By method, the tuning.json that names one of its variants as the winner."""
+    records = {}
     for variant in comparison.variants.values():
-        folder = variant.sources[0].path.resolve().parent.parent
-        if (
-            path := folder.parent / "tuning.json"
-        ).exists() and folder.parent.name == variant.method:
-            record = workdir.read_json(path, "seeds", "trials", "winner", "folder")
-            found |= {variant.method: record} if record["folder"] == folder.name else {}
-    return found
+        folder, method = variant.stored[0].folder.path.resolve().parent, variant.spec.method
+        path = folder.parent / workdir.TUNING_FILE
+        if folder.parent.name == method and path.exists():
+            record = read_json(path)
+            if record["folder"] == folder.name:
+                records[method] = record
+    return records
 
 
 def _seeds(comparison: Comparison) -> Table:
@@ -125,26 +117,25 @@ def _seeds(comparison: Comparison) -> Table:
     for label, variant in comparison.variants.items():
         run = variant.results
         columns = 100 * results.array([run["acc"], run["bwt"], run["validation"]["acc"]])
-        for seed, scores, source in zip(run["seeds"], columns.T, variant.sources, strict=True):
-            rows.append([label, str(seed), *(Number(s, 2) for s in scores), str(source.path)])
+        for seed, scores, stored in zip(run["seeds"], columns.T, variant.stored, strict=True):
+            rows.append([label, str(seed), *(Number(s, 2) for s in scores), str(stored.path)])
     headers = "Method", "Seed", "ACC", "BWT", "Validation ACC", "File"
-    return Table("seeds", "Every seed", "Accuracy in percent.", headers, rows)
+    return Table(headers, rows, "Accuracy in percent.", "seeds", "Every seed")
 
 
 def _settings(comparison: Comparison) -> Table:
     rows = []
     for label, variant in comparison.variants.items():
-        config = workdir.flatten(variant.results["config"])
-        own = {k: v for k, v in config.items() if k.startswith(f"{variant.method}.")}
-        rest = {k: v for k, v in config.items() if k.startswith(("model.", "train."))}
-        rest = {k: v for k, v in rest.items() if k not in comparison.protocol}
-        rows.append([label, " ".join(assignments(variant.method, own | rest))])
+        spec = variant.spec
+        shared = flatten({"model": vars(spec.model), "train": vars(spec.train)})
+        shared = {key: value for key, value in shared.items() if key not in comparison.protocol}
+        rows.append([label, " ".join(assignments(spec.method, spec.settings | shared))])
     caption = "All that is not part of the protocol."
-    return Table("settings", "Settings", caption, ("Method", "Settings"), rows)
+    return Table(("Method", "Settings"), rows, caption, "settings", "Settings")
 
 
 def build(comparison: Comparison) -> list[Table]:
     """Those that have rows."""
-    found = [make(comparison) for make in (_scores, _differences, _costs, _tasks)]
-    found += [tuning(tuning_records(comparison)), _seeds(comparison), _settings(comparison)]
-    return [table for table in found if table.rows]
+    built = [make(comparison) for make in (_scores, _differences, _costs, _tasks)]
+    built += [tuning(tuning_records(comparison)), _seeds(comparison), _settings(comparison)]
+    return [table for table in built if table.rows]

@@ -8,7 +8,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from drsjax.errors import printable
-from drsjax.store import workdir
+from drsjax.store.migrations import FORMAT
 
 
 def literal(text: str, width: int = 60) -> str:
@@ -18,7 +18,7 @@ def literal(text: str, width: int = 60) -> str:
 
 def render(figure: Figure, suffix: str = "png") -> bytes:
     """A PNG, or a PDF with real fonts and no date."""
-    version = f"drsjax format {workdir.FORMAT}"
+    version = f"drsjax format {FORMAT}"
     fields = {"Comment": version} if suffix == "png" else {"Subject": version, "CreationDate": None}
     buffer = io.BytesIO()
     with warnings.catch_warnings(), matplotlib.rc_context({"pdf.fonttype": 42}):

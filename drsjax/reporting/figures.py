@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
@@ -29,7 +30,9 @@ def _style(number: int) -> dict[str, Any]:
     return {"color": f"C{number % 10}", "marker": _MARKERS[number % len(_MARKERS)], "markersize": 4}
 
 
-def _panels(count: int, columns: int, size: Sequence[float], **sharing: Any) -> tuple[Figure, Any]:
+def _panels(
+    count: int, columns: int, size: Sequence[float], **sharing: Any
+) -> tuple[Figure, list[Axes]]:
     columns = min(count, columns)
     rows = math.ceil(count / columns)
     figure = Figure(figsize=(size[0] * columns + 1, size[1] * rows + 0.6), layout="constrained")
@@ -49,7 +52,7 @@ def _legend(figure: Figure, labels: Sequence[str], drawn: Sequence[bool] = ()) -
     figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(names) / columns))
 
 
-def _whole_numbers(axis: Any) -> None:
+def _whole_numbers(axis: Axis) -> None:
     axis.set_major_locator(MaxNLocator(10, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
 
 
@@ -57,7 +60,7 @@ def _accuracy(run: Results) -> np.ndarray:
     return results.array(run["accuracy"])[results.sound(run)]
 
 
-def _curve(axes: Axes, x: Any, fractions: np.ndarray, number: int) -> bool:
+def _curve(axes: Axes, x: np.ndarray, fractions: np.ndarray, number: int) -> bool:
     """A mean over seeds and its standard error. It says whether there was anything to draw."""
     mean, margin = estimates.with_error(fractions)
     axes.plot(x, mean, markevery=max(np.isfinite(mean).sum() // 20, 1), **_style(number))
@@ -104,7 +107,7 @@ def trade_off(runs: Runs) -> Figure | None:
             for f in (_just_learned, metrics.over_seen_tasks)
         )
         drawn.append(bool(np.isfinite(x.mean + y.mean)))
-        style = _style(number) | {"markersize": 8}
+        style: dict[str, Any] = _style(number) | {"markersize": 8}
         axes.errorbar(x.mean, y.mean, y.margin, x.margin, elinewidth=0.6, **style)
     axes.set(xlabel="Mean plasticity (%)", ylabel="Mean accuracy over the tasks seen (%)")
     _clipped(axes)
@@ -117,9 +120,8 @@ def block_forgetting(accuracy: np.ndarray, block: np.ndarray) -> np.ndarray:
     """By seed and i: the mean of R[j, j] - R[i, j] over the block's tasks j <= i."""
     lost = _just_learned(accuracy)[:, None, block] - accuracy[:, :, block]
     seen = block[None] <= np.arange(accuracy.shape[-1])[:, None]
-    return np.where(seen, lost, 0).sum(axis=-1) / np.where(
-        seen.any(axis=1), seen.sum(axis=1), np.nan
-    )
+    num_seen = np.where(seen.any(axis=1), seen.sum(axis=1), np.nan)
+    return np.where(seen, lost, 0).sum(axis=-1) / num_seen
 
 
 def forgetting(runs: Runs) -> Figure | None:
@@ -191,17 +193,17 @@ def matrices(runs: Runs) -> Figure:
 
 def residuals(rows: Mapping[str, Sequence[logs.Row]]) -> Figure | None:
     """One seed's |x - y| and gradient norm, for each run that splits."""
-    drawn = [any(row.residual > 0 for row in own) for own in rows.values()]
+    drawn = [any(row.residual > 0 for row in log) for log in rows.values()]
     if not any(drawn):
         return None
     figure, (top, bottom) = _panels(2, 1, (9, 2.2), sharex=True)
-    for number, own in itertools.compress(enumerate(rows.values()), drawn):
-        steps = logs.total_steps(own, {})
+    for number, log in itertools.compress(enumerate(rows.values()), drawn):
+        steps = logs.total_steps(log, {})
         for axes, key in ((top, "residual"), (bottom, "gradient_norm")):
-            values = [getattr(row, key) or np.nan for row in own]
-            style = _style(number) | {"markevery": max(len(own) // 20, 1)}
+            values = [getattr(row, key) or np.nan for row in log]
+            style = _style(number) | {"markevery": max(len(log) // 20, 1)}
             axes.semilogy(steps, values, linewidth=0.9, **style)
-    ends = {row.task: step for row, step in zip(own, steps, strict=True)}
+    ends = {row.task: step for row, step in zip(log, steps, strict=True)}
     for axes, step in itertools.product((top, bottom), ends.values() if len(ends) <= 40 else ()):
         axes.axvline(step, color="0.85", linewidth=0.7, zorder=0)
     top.set(ylabel="Residual |x - y|")

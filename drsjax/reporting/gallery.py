@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from drsjax.reporting import comparisons, figures
+from drsjax import settings
+from drsjax.reporting import figures
 from drsjax.reporting.comparisons import Comparison
-from drsjax.settings import assignments
 from drsjax.store import logs, results, variants
+
+Lines = dict[str, dict[float, results.Results]]  # By what is fixed, then by the value that is not.
 
 _MAX_POINTS = 24  # Past this, the trade-off shows each method's best alone.
 
@@ -23,34 +25,31 @@ class Picture(NamedTuple):
     figure: Figure
 
 
-def _lines(comparison: Comparison) -> dict[str, dict[str, dict[float, Any]]]:
-    """By a numeric setting's name, then by the label of what else is fixed, each value's run."""
-    found: dict[str, dict[str, dict[float, Any]]] = {}
-    for method in dict.fromkeys(variant.method for variant in comparison.variants.values()):
-        runs = [run for run in comparison.runs().values() if run["method"] == method]
-        settings = [variants.settings_of(run) for run in runs]
-        keys = comparisons.varying(settings)
+def _lines(comparison: Comparison) -> dict[str, Lines]:
+    """By a numeric setting's name, the lines of two runs or more that differ only in it."""
+    by_name: dict[str, Lines] = {}
+    for variant in comparison.variants.values():
+        method, identity = variant.spec.method, variant.spec.identity
+        siblings = (other.spec for other in comparison.variants.values())
+        keys = settings.varying([spec.identity for spec in siblings if spec.method == method])
         for key in keys:
-            for run, own in zip(runs, settings, strict=True):
-                if type(own.get(key)) in (int, float):
-                    fixed = {other: own.get(other) for other in keys if other != key}
-                    label = " ".join([method, *assignments(method, fixed)])
-                    lines = found.setdefault(key.removeprefix(f"{method}."), {})
-                    lines.setdefault(label, {})[own[key]] = run
-    return {name: {k: v for k, v in lines.items() if len(v) > 1} for name, lines in found.items()}
+            if type(identity.get(key)) in (int, float):
+                fixed = {other: identity.get(other) for other in keys if other != key}
+                lines = by_name.setdefault(key.removeprefix(f"{method}."), {})
+                lines.setdefault(settings.label(method, fixed), {})[identity[key]] = variant.results
+    return {name: {k: v for k, v in lines.items() if len(v) > 1} for name, lines in by_name.items()}
 
 
 def _first_log(variant: variants.Variant) -> list[logs.Row]:
     place = int(results.sound(variant.results).argmax())
-    rows = logs.read(variant.sources[place].path.with_name(logs.NAME))
-    return [row for row in rows if row.seed == variant.results["seeds"][place]]
+    rows = logs.read(variant.stored[place].folder.log)
+    return [row for row in rows if row.seed == variant.spec.seeds[place]]
 
 
 def _candidates(comparison: Comparison) -> Iterator[tuple[str, str, str, Figure | None]]:
     best = comparison.runs(comparison.best)
-    whose = "Each method has its best settings on validation. " * (
-        len(best) < len(comparison.variants)
-    )
+    is_a_choice = len(best) < len(comparison.variants)
+    whose = "Each method has its best settings on validation. " if is_a_choice else ""
     caption = f"{whose}Bands are standard errors. A falling right panel is a loss of plasticity."
     yield "over_tasks", "Accuracy and plasticity", caption, figures.over_tasks(best)
 
@@ -78,5 +77,5 @@ def _candidates(comparison: Comparison) -> Iterator[tuple[str, str, str, Figure 
 
 
 def build(comparison: Comparison) -> list[Picture]:
-    found = _candidates(comparison)
-    return [Picture(name, title, text, figure) for name, title, text, figure in found if figure]
+    drawn = _candidates(comparison)
+    return [Picture(name, title, text, figure) for name, title, text, figure in drawn if figure]

@@ -11,9 +11,9 @@ from tabulate import tabulate
 
 from drsjax.errors import printable
 from drsjax.reporting.estimates import Estimate
-from drsjax.store import workdir
+from drsjax.store.migrations import FORMAT
 
-_VERSION = f"drsjax format {workdir.FORMAT}"
+_VERSION = f"drsjax format {FORMAT}"
 _LATEX = {
     **{c: f"\\{c}" for c in "&%$#_{}"},
     **{c: f"{{{c}}}" for c in "[]*"},  # These would be arguments of the line break before them.
@@ -33,11 +33,11 @@ class Number(NamedTuple):
 class Table(NamedTuple):
     """`name` is for files. A column holds text, `Number`s or `Estimate`s."""
 
-    name: str
-    title: str
-    caption: str
     headers: Sequence[str]
     rows: Sequence[Sequence[Any]]
+    caption: str = ""
+    name: str = ""
+    title: str = ""
 
     @property
     def numeric(self) -> list[bool]:
@@ -47,10 +47,10 @@ class Table(NamedTuple):
 def shown(cell: str | Number | Estimate) -> str:
     if isinstance(cell, str):
         return printable(cell)
-    if math.isnan(cell[0]):
-        return "-"
     if isinstance(cell, Number):
-        return f"{cell.value:z,.{cell.decimals}f}"
+        return "-" if math.isnan(cell.value) else f"{cell.value:z,.{cell.decimals}f}"
+    if math.isnan(cell.mean):
+        return "-"
     return f"{cell.mean:z.1f}" + ("" if math.isnan(cell.margin) else f" ± {cell.margin:.1f}")
 
 
@@ -87,19 +87,19 @@ def to_latex(table: Table) -> str:
 def _fields(cell: str | Number | Estimate) -> list[str]:
     if isinstance(cell, str):  # A spreadsheet would run text that opens like a formula.
         text = printable(cell)
-        return ["'" * text.lstrip().startswith(("=", "+", "-", "@")) + text]
-    values = cell[:1] if isinstance(cell, Number) else cell
+        return [f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text]
+    values = [cell.value] if isinstance(cell, Number) else cell
     return ["" if math.isnan(value) else f"{value:.12g}" for value in values]
 
 
 def to_csv(table: Table) -> str:
     """Unrounded. An estimate takes two columns: its mean, and half its interval's width."""
-    headers = [
-        name
-        for header, cell in zip(table.headers, table.rows[0], strict=True)
-        for name in (_fields(header)[0], f"{header} ci95")[: 1 + isinstance(cell, Estimate)]
-    ]
-    rows = ([*(f for cell in row for f in _fields(cell)), workdir.FORMAT] for row in table.rows)
+    headers = []
+    for header, cell in zip(table.headers, table.rows[0], strict=True):
+        headers += _fields(header)
+        if isinstance(cell, Estimate):
+            headers += _fields(f"{header} ci95")
+    rows = ([*(f for cell in row for f in _fields(cell)), FORMAT] for row in table.rows)
     buffer = io.StringIO()
     csv.writer(buffer, lineterminator="\n").writerows([[*headers, "format"], *rows])
     return buffer.getvalue()

@@ -1,13 +1,12 @@
-"""The table that a command prints when it ends."""
+"""The tables that a command prints when it ends."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
-
-import numpy as np
-from tabulate import tabulate
+from collections.abc import Mapping
 
 from drsjax.errors import printable
+from drsjax.reporting import tables
+from drsjax.reporting.estimates import with_deviation
 from drsjax.store import results
+from drsjax.store.results import Results
 
 _COLUMNS = {
     "acc": "ACC",
@@ -16,46 +15,45 @@ _COLUMNS = {
     "fwt": "FWT",
     "validation_acc": "Validation ACC",
 }
+_SPREAD = "in percent, mean ± standard deviation over seeds"
 
 
-def mean_and_spread(fractions: Sequence[float | None]) -> str:
-    """Percent, as the mean ± the sample standard deviation of the values that exist."""
-    values = 100 * np.array([value for value in fractions if value is not None])
-    if len(values) < 2:
-        return f"{values[0]:.1f}" if len(values) else "-"
-    return f"{values.mean():z.1f} ± {values.std(ddof=1):.1f}"
+def mean_and_spread(fractions: object) -> str:
+    return tables.shown(with_deviation(fractions))
 
 
-def table(summary: Mapping[str, Mapping[str, Any]]) -> str:
-    transfer = any(value is not None for scores in summary.values() for value in scores["fwt"])
-    columns = [key for key in _COLUMNS if key != "fwt" or transfer]
+def scores(runs: Mapping[str, Results]) -> str:
+    """A row for each labelled run. Forward transfer has a column if `single` is among them."""
+    summary = results.summarise(runs)
+    has_transfer = any(fwt is not None for run in summary.values() for fwt in run["fwt"])
+    columns = [key for key in _COLUMNS if key != "fwt" or has_transfer]
     rows = []
-    for method, scores in summary.items():
-        seeds = str(len(scores["seeds"]) - len(scores["failed"]))
-        if scores["failed"]:
-            seeds += f" (failed: seed {', '.join(map(str, scores['failed']))})"
-        rows.append([printable(method), *(mean_and_spread(scores[key]) for key in columns), seeds])
-    headers = ["Method", *(_COLUMNS[key] for key in columns), "Seeds"]
-    align = ["left", *["right"] * len(columns), "left"]
-    body = tabulate(rows, headers, disable_numparse=True, colalign=align)
-    return f"Test accuracy in percent, mean ± standard deviation over seeds:\n\n{body}"
+    for label, run in summary.items():
+        seeds = str(len(run["seeds"]) - len(run["failed"]))
+        if run["failed"]:
+            seeds += f" (failed: seed {', '.join(map(str, run['failed']))})"
+        rows.append([label, *(with_deviation(run[key]) for key in columns), seeds])
+    headers = "Method", *(_COLUMNS[key] for key in columns), "Seeds"
+    return tables.plain(tables.Table(headers, rows, f"Test accuracy {_SPREAD}:"))
 
 
-def added_tasks(finished: Mapping[str, Mapping[str, Any]], first: int) -> str:
-    """The final accuracy on each task from position `first` on."""
+def added_tasks(runs: Mapping[str, Results]) -> str:
+    """The final accuracy of extended runs, on each task that it was measured on."""
     rows = []
-    for method, run in finished.items():
-        for task, name in list(enumerate(run["task_names"][0]))[first:]:
-            splits = run["accuracy"], run["validation"]["accuracy"]
-            scores = (mean_and_spread([matrix[-1][task] for matrix in own]) for own in splits)
-            rows.append([method, printable(name), *scores, len(run["seeds"]) - len(run["failed"])])
+    for method, run in runs.items():
+        test = results.array(run["accuracy"])[:, -1]
+        validation = results.array(run["validation"]["accuracy"])[:, -1]
+        names, num_sound = run["task_names"][0], tables.Number(results.sound(run).sum())
+        for task, name in enumerate(names):
+            if (test[:, task] >= 0).any() or task == len(names) - 1:
+                columns = with_deviation(test[:, task]), with_deviation(validation[:, task])
+                rows.append([method, name, *columns, num_sound])
     headers = "Method", "Task", "Test", "Validation", "Seeds"
-    body = tabulate(rows, headers, disable_numparse=True, colalign=["left"] * 2 + ["right"] * 3)
-    title = "Accuracy in percent, mean ± standard deviation over seeds"
-    return f"{title}. Earlier tasks have no data here, and are not tested.\n\n{body}"
+    caption = f"Accuracy {_SPREAD}. Earlier tasks have no data here, and are not tested."
+    return tables.plain(tables.Table(headers, rows, caption))
 
 
-def with_warnings(scores: str, runs: Mapping[str, results.Results]) -> str:
-    """The table `scores`, then a line for each labelled run that is no better than chance."""
+def show(table: str, runs: Mapping[str, Results]) -> None:
+    """Prints `table`, then a line for each labelled run that is no better than chance."""
     lines = (f"{label} {text}" for label, run in runs.items() for text in results.at_chance(run))
-    return "\n".join(["", scores, *(f"Warning   {printable(line)}" for line in lines)])
+    print("", table, *(f"Warning   {printable(line)}" for line in lines), sep="\n", flush=True)

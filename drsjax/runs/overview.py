@@ -2,22 +2,24 @@
 
 import math
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from tabulate import tabulate
 
 from drsjax import batch
 from drsjax._registry import DATASETS
 from drsjax.data import labels, scaling, stream
 from drsjax.data.dataset import members
+from drsjax.engine import placement
 from drsjax.engine.problems import Problem
 from drsjax.errors import printable
-from drsjax.methods.base import MethodSettings
-from drsjax.reporting import drawing
-from drsjax.store import results
+from drsjax.methods.base import Method
+from drsjax.reporting import drawing, tables
+from drsjax.runs.experiment import method_settings
+from drsjax.store.migrations import Json
+from drsjax.store.spec import RunSpec
 
 _KINDS = {
     "classes": "of different classes",
@@ -31,37 +33,41 @@ _LISTED_CLASSES, _SHEET_ROWS, _SHEET_COLUMNS = 100, 100, 10
 _MIN_AVERAGED, _MAX_AVERAGED = 5, 1000  # distinct examples in a class's mean
 
 
-def notes(problem: Problem, seen: Mapping[str, Any]) -> list[str]:
-    found, first = list(problem.dataset.notes), problem.streams[0]
-    if seen["official_size"] is False:
-        source = DATASETS[seen["name"]]
-        examples = f" and {source.num_examples:,} images" * (source.num_examples > 0)
-        found.append(
+def notes(problem: Problem, description: Json) -> list[str]:
+    texts, first = list(problem.dataset.notes), problem.streams[0]
+    if description["official_size"] is False:
+        source = DATASETS[description["name"]]
+        examples = f" and {source.num_examples:,} images" if source.num_examples else ""
+        texts.append(
             f"This copy is not the official set, which has {source.num_classes} classes{examples}."
         )
-    least = np.min([own.sizes() for own in problem.streams], axis=(0, 1))
-    if (least < problem.data.task_sizes)[: 3 if seen["num_test"] else 2].any():
-        found.append(
+    least = np.min([tasks.sizes() for tasks in problem.streams], axis=(0, 1))
+    if (least < problem.data.task_sizes)[: 3 if description["num_test"] else 2].any():
+        texts.append(
             "The data does not fill every task: some have only {:,} training, {:,} validation "
             "or {:,} test examples.".format(*least)
         )
-    if problem.data.tasks == "given" and sum(map(len, first.classes)) > seen["num_classes"]:
-        found.append("Some labels recur in several tasks. Each counts as one class.")
+    if problem.data.tasks == "given" and sum(map(len, first.classes)) > description["num_classes"]:
+        texts.append("Some labels recur in several tasks. Each counts as one class.")
     if first.scenario == "task" and min(map(len, first.classes)) == 1:
-        found.append("A task with one class always scores 100%. Lower data.num_tasks.")
+        texts.append("A task with one class always scores 100%. Lower data.num_tasks.")
     if problem.data.name == "custom" and (alike := labels.lookalikes(problem.dataset.class_names)):
-        found.append(f"{' and '.join(map(repr, alike))} count as different classes.")
+        texts.append(f"{' and '.join(map(repr, alike))} count as different classes.")
     if problem.data.revision == 1:
-        found.append(
+        texts.append(
             "This workdir keeps data.revision=1, the rules before 0.10.0, which may put copies "
             "of an example on both sides of a split. Start another workdir for today's rules."
         )
-    return [f"Note      {printable(note)}" for note in found]
+    return [f"Note      {printable(note)}" for note in texts]
 
 
-def stored_examples(problem: Problem, methods: Mapping[str, MethodSettings]) -> list[str]:
+def _methods(problem: Problem, specs: Sequence[RunSpec]) -> dict[str, Method]:
+    return {spec.method: problem.method(spec.method, method_settings(spec)) for spec in specs}
+
+
+def stored_examples(problem: Problem, specs: Sequence[RunSpec]) -> list[str]:
     """A line for each method whose checkpoints hold training examples."""
-    counts = {name: problem.method(name, given).stored_examples for name, given in methods.items()}
+    counts = {name: method.stored_examples for name, method in _methods(problem, specs).items()}
     return [
         f"Note      {name} stores up to {count:,} training examples in the workdir's checkpoints."
         for name, count in counts.items()
@@ -69,11 +75,13 @@ def stored_examples(problem: Problem, methods: Mapping[str, MethodSettings]) -> 
     ]
 
 
-def summary(problem: Problem, seen: Mapping[str, Any]) -> list[str]:
+def summary(problem: Problem, description: Json) -> list[str]:
     """The lines on the data, the scenario and the training."""
     data = problem.data
-    sizes = "{num_classes} classes, {num_train:,} training and {num_test:,} test".format(**seen)
-    shape = seen["image_shape"]
+    sizes = "{num_classes} classes, {num_train:,} training and {num_test:,} test".format(
+        **description
+    )
+    shape = description["image_shape"]
     kind = (
         f"vectors of {shape[2]}"
         if problem.dataset.holds_vectors
@@ -81,24 +89,24 @@ def summary(problem: Problem, seen: Mapping[str, Any]) -> list[str]:
     )
     tasks = f"{data.num_tasks} tasks {_KINDS[data.tasks]}" if data.num_tasks > 1 else "1 task"
     chance, train = np.nanmean(problem.chance()), problem.train
-    more = f", or more to reach {train.min_steps} steps a task" * (train.min_steps > 0)
+    more = f", or more to reach {train.min_steps} steps a task" if train.min_steps else ""
     return [
-        f"Data      {seen['name']}: {sizes} {kind}",
+        f"Data      {description['name']}: {sizes} {kind}",
         f"Scenario  {data.scenario}-incremental, {tasks}, chance {chance:.1%}",
         f"Training  {problem.model.encoder}, epochs {train.epochs}{more}",
     ]
 
 
-def header(problem: Problem, methods: Mapping[str, MethodSettings], seen: Mapping[str, Any]) -> str:
-    needs = {name: problem.method(name, settings).needs() for name, settings in methods.items()}
+def header(problem: Problem, specs: Sequence[RunSpec]) -> str:
+    needs = {name: ", ".join(method.needs()) for name, method in _methods(problem, specs).items()}
     lines = [
-        f"Methods   {', '.join(methods)}",
-        *(f"Needs     {name}: {', '.join(own)}" for name, own in needs.items() if own),
-        *summary(problem, seen),
-        f"Seeds     {', '.join(str(own.seed) for own in problem.streams)}",
-        f"Device    {results.device_name()}",
-        *notes(problem, seen),
-        *stored_examples(problem, methods),
+        f"Methods   {', '.join(needs)}",
+        *(f"Needs     {name}: {text}" for name, text in needs.items() if text),
+        *summary(problem, specs[0].dataset),
+        f"Seeds     {', '.join(map(str, specs[0].seeds))}",
+        f"Device    {placement.device_name()}",
+        *notes(problem, specs[0].dataset),
+        *stored_examples(problem, specs),
     ]
     return "\n".join(lines)
 
@@ -111,15 +119,13 @@ def _class_name(problem: Problem, label: int) -> str:
 
 def task_table(problem: Problem) -> str:
     """The first seed's tasks."""
-    own, rows = problem.streams[0], []
-    for name, sizes, classes in zip(own.names, own.sizes(), own.classes, strict=True):
-        listed = [_class_name(problem, c) for c in classes[:_LISTED_CLASSES]]
-        listed += ["..."] * (len(classes) > _LISTED_CLASSES)
-        rows.append([printable(name), *map(str, sizes), len(classes), printable(", ".join(listed))])
+    first, rows = problem.streams[0], []
+    for name, sizes, classes in zip(first.names, first.sizes(), first.classes, strict=True):
+        listed = ", ".join(_class_name(problem, label) for label in classes[:_LISTED_CLASSES])
+        more = ", ..." if len(classes) > _LISTED_CLASSES else ""
+        rows.append([name, *map(tables.Number, (*sizes, len(classes))), listed + more])
     headers = "Task", "Train", "Validation", "Test", "Classes", "Names"
-    align = "left", *["right"] * 4, "left"
-    body = tabulate(rows, headers, disable_numparse=True, colalign=align)
-    return f"The tasks of seed {own.seed}:\n\n{body}"
+    return tables.plain(tables.Table(headers, rows, f"The tasks of seed {first.seed}:"))
 
 
 def _as_shown(problem: Problem, task: int, x: np.ndarray) -> np.ndarray:
@@ -135,8 +141,8 @@ def _as_shown(problem: Problem, task: int, x: np.ndarray) -> np.ndarray:
 
 def examples(problem: Problem, task: int) -> tuple[np.ndarray, np.ndarray]:
     """Some of a task's training images, as it arranges them, and their classes, each in turn."""
-    own, dataset = problem.streams[0], problem.dataset
-    shuffled = stream.random(own.seed, stream.Purpose.SAMPLE, task).permutation(own.train[task])
+    first, dataset = problem.streams[0], problem.dataset
+    shuffled = stream.random(first.seed, stream.Purpose.SAMPLE, task).permutation(first.train[task])
     turns = np.empty(len(shuffled), int)
     for places in members(dataset.y_train[shuffled], 0):
         turns[places] = np.arange(len(places))
@@ -170,8 +176,8 @@ def _picture(x: np.ndarray) -> np.ndarray:
 def contact_sheet(problem: Problem, show_examples: bool) -> bytes:
     """A PNG with a row for each of the first seed's tasks: training examples, or class means."""
     draw, title = (examples, "examples") if show_examples else (class_means, "class means")
-    own = problem.streams[0]
-    num_rows, left, pitch = min(len(own.names), _SHEET_ROWS), -1.4, 1.25
+    first = problem.streams[0]
+    num_rows, left, pitch = min(len(first.names), _SHEET_ROWS), -1.4, 1.25
     figure = Figure(figsize=(0.9 * (_SHEET_COLUMNS - left), 0.9 * (pitch * num_rows + 0.5)))
     axes = figure.add_axes((0, 0, 1, 1), frameon=False, xticks=[], yticks=[])
 
@@ -180,10 +186,10 @@ def contact_sheet(problem: Problem, show_examples: bool) -> bytes:
         short = textwrap.fill(short, 16)
         axes.text(x, y, short, parse_math=False, usetex=False, **style)
 
-    axes.text(left + 0.1, -0.25, f"Seed {own.seed}: {title}", size=10, weight="bold")
+    axes.text(left + 0.1, -0.25, f"Seed {first.seed}: {title}", size=10, weight="bold")
     for task in range(num_rows):
         top = pitch * task
-        label(left + 0.1, top + 0.45, own.names[task], size=8, va="center")
+        label(left + 0.1, top + 0.45, first.names[task], size=8, va="center")
         for column, (x, y) in enumerate(zip(*draw(problem, task), strict=True)):
             picture = _picture(x)
             height, width = 0.9 * np.array(picture.shape[:2]) / max(picture.shape[:2])

@@ -3,8 +3,6 @@
 A workdir stores no code. So a run with such a part keeps its logits on a few made-up inputs.
 """
 
-from pathlib import Path
-
 import jax
 import numpy as np
 
@@ -13,9 +11,9 @@ from drsjax._trees import PyTree, take
 from drsjax.data import Stream
 from drsjax.errors import UserError
 from drsjax.methods.base import Method
-from drsjax.store import workdir
+from drsjax.store.files import read_json, write_json
+from drsjax.store.folder import RunFolder
 
-NAME = "probe.json"
 _SIZES = 0.1, 0.5, 1.0, 1.0, 1.0, 2.0  # of the noise in each input
 _TOLERANCE = 0.01  # of the largest logit, for other devices and library versions
 _RULED_OUT = 1e20  # A logit this large only masks an output.
@@ -39,15 +37,15 @@ def logits(method: Method, states: PyTree, shape: tuple[int, ...], stream: Strea
     return np.where(np.abs(values) < _RULED_OUT, values, 0)
 
 
-def write(folder: Path, by_seed: np.ndarray) -> None:
-    workdir.write_json(folder / NAME, {"logits": by_seed.tolist()})
+def write(folder: RunFolder, by_seed: np.ndarray) -> None:
+    write_json(folder.probe_file, {"logits": by_seed.tolist()})
 
 
-def check(folder: Path, place: int, now: np.ndarray) -> None:
+def check(folder: RunFolder, place: int, now: np.ndarray) -> None:
     """Refuses unless `now` are the stored logits of the folder's seed at `place`."""
-    stored = np.array(workdir.read_json(folder / NAME, "logits")["logits"][place])
+    stored = np.array(read_json(folder.probe_file)["logits"][place])
     if stored.shape != now.shape or np.abs(now - stored).max() > _TOLERANCE * np.abs(stored).max():
         raise UserError(
-            f"{folder} no longer gives the outputs that it stored: the code of its method or "
+            f"{folder.path} no longer gives the outputs that it stored: the code of its method or "
             "encoder has changed. Use the --plugin that it was trained with, or train it again"
         )

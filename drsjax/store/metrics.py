@@ -3,15 +3,20 @@
 Each is NaN if an entry that it needs is, and where it needs two tasks but there is one.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
+from jaxtyping import Float
+
+Accuracy = Float[np.ndarray, "*seeds tasks tasks"]
 
 
-def just_learned(accuracy: np.ndarray) -> np.ndarray:
+def just_learned(accuracy: Accuracy) -> np.ndarray:
     """R[j, j], for each task j."""
     return np.diagonal(accuracy, axis1=-2, axis2=-1)
 
 
-def over_seen_tasks(accuracy: np.ndarray) -> np.ndarray:
+def over_seen_tasks(accuracy: Accuracy) -> np.ndarray:
     """mean_{j <= i} R[i, j], for each task i."""
     seen = np.tri(accuracy.shape[-1], dtype=bool)
     return np.where(seen, accuracy, 0).sum(axis=-1) / seen.sum(axis=-1)
@@ -21,17 +26,17 @@ def _mean_before_last(values: np.ndarray) -> np.ndarray:
     return values[..., :-1].sum(axis=-1) / (values.shape[-1] - 1 or np.nan)
 
 
-def acc(accuracy: np.ndarray) -> np.ndarray:
+def acc(accuracy: Accuracy) -> np.ndarray:
     """ACC = mean_j R[T, j]."""
     return accuracy[..., -1, :].mean(axis=-1)
 
 
-def bwt(accuracy: np.ndarray) -> np.ndarray:
+def bwt(accuracy: Accuracy) -> np.ndarray:
     """Backward transfer = mean_{j < T} (R[T, j] - R[j, j])."""
     return _mean_before_last(accuracy[..., -1, :] - just_learned(accuracy))
 
 
-def forgetting(accuracy: np.ndarray) -> np.ndarray:
+def forgetting(accuracy: Accuracy) -> np.ndarray:
     """Forgetting = mean_{j < T} (max_{j <= i < T} R[i, j] - R[T, j])."""
     earlier = np.tri(accuracy.shape[-1], dtype=bool)
     earlier[-1] = False
@@ -39,6 +44,12 @@ def forgetting(accuracy: np.ndarray) -> np.ndarray:
     return _mean_before_last(best - accuracy[..., -1, :])
 
 
-def fwt(accuracy: np.ndarray, single: np.ndarray) -> np.ndarray:
+def fwt(accuracy: Accuracy, single: Accuracy) -> np.ndarray:
     """Forward transfer = mean_j (R[j, j] - S[j, j]), where S is `single`'s on the same seed."""
     return (just_learned(accuracy) - just_learned(single)).mean(axis=-1)
+
+
+def on_seeds(values: np.ndarray, seeds: Sequence[int], wanted: Sequence[int]) -> np.ndarray:
+    """`values`, which go by `seeds`, for the `wanted` ones. It is NaN for a seed that it lacks."""
+    by_seed, missing = dict(zip(seeds, values, strict=True)), np.full(values.shape[1:], np.nan)
+    return np.array([by_seed.get(seed, missing) for seed in wanted])

@@ -1,114 +1,117 @@
 """Finds the finished runs in workdirs, and pools the seeds of those that are the same run."""
 
-import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from drsjax.errors import UserError
+from drsjax.errors import UserError, naming
 from drsjax.store import results, workdir
+from drsjax.store.files import read_json
+from drsjax.store.folder import RunFolder
 from drsjax.store.results import Results
-
-_NEEDED = (
-    *("method", "seeds", "accuracy", "acc", "bwt", "forgetting", "validation", "failed"),
-    *("chance", "gradient_evaluations", "environment"),
-)
+from drsjax.store.spec import RunSpec
 
 
-class Source(NamedTuple):
-    """Where one seed is stored: a results file, and its place among that file's seeds."""
+class StoredSeed(NamedTuple):
+    """Where one seed is stored: a results file, its content, and the place among its seeds."""
 
     path: Path
+    results: Results
     place: int
-    num_seeds: int
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder(self.path.parent)
+
+    @property
+    def num_seeds(self) -> int:
+        return len(self.results["seeds"])
 
 
 class Variant(NamedTuple):
     """One method, with one config, on one dataset.
 
     Attributes:
-        results: As in a results.json, for all its seeds.
-        sources: One for each of them.
+        spec, results: As in a run.json and a results.json, for all its seeds.
+        stored: Where each of those seeds is.
         repeats: Further copies of those seeds, which are left out.
     """
 
+    spec: RunSpec
     results: Results
-    sources: list[Source]
-    repeats: list[Source]
-
-    @property
-    def method(self) -> str:
-        return self.results["method"]
+    stored: list[StoredSeed]
+    repeats: list[StoredSeed]
 
 
-def settings_of(run: Results) -> dict[str, Any]:
-    """By dotted key, the settings that make two runs different."""
-    flat = workdir.flatten(run["config"])
-    return {k: v for k, v in flat.items() if k not in ("seeds", "data.path", "data.layout")}
-
-
-def _folders(folder: Path) -> Iterator[Path]:
-    """The folders of runs. Of a tuned method, only the winner's count."""
-    if any((folder / name).exists() for name in ("run.json", "results.json")):
+def folders(path: Path) -> Iterator[RunFolder]:
+    """The folders of runs in or below `path`. Of a tuned method, only the winner's count."""
+    folder = RunFolder(path)
+    if folder.spec_file.exists() or folder.is_finished:
         yield folder
-    elif (folder / "tuning.json").exists() and (folder.parent / "sweep.json").exists():
-        winner = workdir.read_json(folder / "tuning.json", "folder")["folder"]
-        if winner and (folder / winner).is_dir():
-            yield from _folders(folder / winner)
+    elif (path / workdir.TUNING_FILE).exists() and (path.parent / workdir.SWEEP_FILE).exists():
+        winner = read_json(path / workdir.TUNING_FILE)["folder"]
+        if winner and (path / winner).is_dir():
+            yield from folders(path / winner)
     else:
-        for inner in sorted(folder.glob("[!.]*/")):
-            if inner.name != "trials" or not (folder / "sweep.json").exists():
-                yield from _folders(inner)
+        for inner in sorted(path.glob("[!.]*/")):
+            if inner.name != workdir.TRIALS or not (path / workdir.SWEEP_FILE).exists():
+                yield from folders(inner)
 
 
-def _files(paths: Sequence[Path]) -> list[Path]:
-    found: dict[Path, Path] = {}
+def _results_files(paths: Sequence[Path]) -> list[Path]:
+    distinct: dict[Path, Path] = {}
     for path in paths:
         if not path.exists():
             raise UserError(f"{path} does not exist")
-        own = [path] if path.is_file() else [inner / "results.json" for inner in _folders(path)]
-        if not own:
+        files = [path] if path.is_file() else [folder.results_file for folder in folders(path)]
+        if not files:
             raise UserError(f"{path} holds no drsjax run")
-        found |= {file.resolve(): file for file in own}
-    return list(found.values())
+        distinct |= {file.resolve(): file for file in files}
+    return list(distinct.values())
 
 
 def unfinished(paths: Sequence[Path]) -> list[Path]:
-    return [file.parent for file in _files(paths) if not file.exists()]
+    return [file.parent for file in _results_files(paths) if not file.exists()]
+
+
+def _variant(copies: list[StoredSeed]) -> Variant:
+    first: dict[int, StoredSeed] = {}
+    for copy in copies:
+        first.setdefault(copy.results["seeds"][copy.place], copy)
+    stored = [first[seed] for seed in sorted(first)]
+    repeats = [copy for copy in copies if first[copy.results["seeds"][copy.place]] is not copy]
+    pooled = results.pooled([(seed.results, seed.place) for seed in stored])
+    return Variant(RunSpec.from_json(pooled), pooled, stored, repeats)
 
 
 def find(paths: Sequence[Path]) -> list[Variant]:
     """The finished runs in or below `paths`, which may also be results files."""
-    groups: dict[str, dict[int, list[tuple[Results, Source]]]] = {}
-    for path in filter(Path.exists, _files(paths)):
-        run = workdir.read_run(path, *_NEEDED)
-        history = run["data"]["sha256"], run["data"].get("earlier_settings")
-        key = json.dumps([run["method"], history, settings_of(run)], sort_keys=True)
-        for place, seed in enumerate(run["seeds"]):
-            source = Source(path, place, len(run["seeds"]))
-            groups.setdefault(key, {}).setdefault(seed, []).append((run, source))
-    if not groups:
+    alike: dict[str, list[tuple[RunSpec, list[StoredSeed]]]] = {}
+    for path in filter(Path.exists, _results_files(paths)):
+        run = read_json(path, "results")
+        with naming(path):
+            spec = RunSpec.from_json(run)
+        groups = alike.setdefault(spec.key(), [])
+        copies = next((seeds for other, seeds in groups if not other.differences(spec)), None)
+        if copies is None:
+            groups.append((spec, copies := []))
+        copies += [StoredSeed(path, run, place) for place in range(len(run["seeds"]))]
+    if not alike:
         raise UserError(f"no run in {', '.join(map(str, paths))} has finished")
-    variants = []
-    for by_seed in groups.values():
-        copies = [by_seed[seed] for seed in sorted(by_seed)]
-        pooled = results.pooled([(run, source.place) for (run, source), *_ in copies])
-        repeats = [source for own in copies for _, source in own[1:]]
-        variants.append(Variant(pooled, [own[0][1] for own in copies], repeats))
-    return variants
+    return [_variant(copies) for groups in alike.values() for _, copies in groups]
 
 
 def by_method(path: Path, methods: Sequence[str] = ()) -> dict[str, Variant]:
     """The one finished variant of each method in `path`, or of each of `methods`."""
-    variants, found = find([path]), {}
-    present = list(dict.fromkeys(variant.method for variant in variants))
+    variants, chosen = find([path]), {}
+    present = list(dict.fromkeys(variant.spec.method for variant in variants))
     for method in methods or present:
-        own = [variant for variant in variants if variant.method == method]
-        if not own:
+        candidates = [variant for variant in variants if variant.spec.method == method]
+        if not candidates:
             raise UserError(f"{path} has no finished {method}; it has {', '.join(present)}")
-        if len(own) > 1 or own[0].repeats:
-            example = own[0].sources[0].path.parent
+        if len(candidates) > 1 or candidates[0].repeats:
+            example = candidates[0].stored[0].folder.path
             example = example.parent if example.name.startswith("seed_") else example
             raise UserError(f"{path} holds several runs of {method}; name one, such as {example}")
-        found[method] = own[0]
-    return found
+        chosen[method] = candidates[0]
+    return chosen

@@ -1,117 +1,92 @@
-"""A workdir holds one experiment: a folder for each method, all on the same config and data."""
+"""A workdir: the folders of one experiment's methods, or the cells of a sweep or a tuning."""
 
 import contextlib
-import json
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from drsjax import _locks
 from drsjax.errors import UserError
 from drsjax.settings import DataSettings
-from drsjax.store import migrations
+from drsjax.store import results
+from drsjax.store.files import read_json, write_json
+from drsjax.store.folder import RunFolder, matching
+from drsjax.store.results import Results
+from drsjax.store.spec import RunSpec
 
-FORMAT = 1  # of the JSON files
-
-
-def write_bytes(path: Path, content: bytes) -> None:
-    """Writes a file whole or not at all."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-    except OSError as error:  # A full disk's error names no file.
-        partial.unlink(missing_ok=True)
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    partial.replace(path)
+SWEEP_FILE, TUNING_FILE, TRIALS = "sweep.json", "tuning.json", "trials"
 
 
-def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    """Writes an object, one key to a line, with its format version first."""
-    items = {"format": FORMAT, **content}.items()
-    lines = (f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in items)
-    write_bytes(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
+def methods(root: Path) -> list[RunFolder]:
+    return matching(root, "*")
 
 
-def read_json(path: Path, *keys: str) -> dict[str, Any]:
-    """Reads one of our files, which must have `keys`."""
-    foreign = UserError(f"{path} is damaged, or is not a drsjax file")
-    try:
-        content = json.loads(path.read_bytes())
-        version = content["format"]
-    except (ValueError, KeyError, TypeError) as error:
-        raise foreign from error
-    if version != FORMAT:
-        raise UserError(f"{path} has format {version!r}; upgrade drsjax to read it")
-    if not content.keys() >= set(keys):
-        raise foreign
-    return content
+def cells(root: Path) -> list[RunFolder]:
+    return matching(root, "*/*/seed_*")
 
 
-def read_run(path: Path, *keys: str) -> dict[str, Any]:
-    """A run.json or a results.json, with the settings that its release implied."""
-    stored = read_json(path, "config", "data", *keys)
-    return stored | {"config": migrations.completed(stored["config"])}
+def command(root: Path) -> str | None:
+    """Whose workdir it is: "run", which covers `extend`, or "sweep", "tune" or nobody's."""
+    if (root / SWEEP_FILE).exists():
+        return read_json(root / SWEEP_FILE)["command"]
+    return "run" if methods(root) else None
 
 
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested mappings as one, with dotted keys."""
-    flat: dict[str, Any] = {}
-    for key, value in tree.items():
-        nested = isinstance(value, Mapping)
-        flat |= flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value}
-    return flat
+def check_command(root: Path, wanted: str) -> None:
+    if (owner := command(root)) not in (wanted, None):
+        raise UserError(f"{root} belongs to `drsjax {owner}`. Use another --workdir")
 
 
-def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
-    """How two runs differ, in what both define. Data is known by its content, not by its path."""
-    old, new = flatten(stored["config"]), flatten(wanted["config"])
-    keys = sorted(old.keys() & new.keys() - {"data.path", "data.layout"})
-    found = [
-        f"{key} is {old[key]} there and {new[key]} here" for key in keys if old[key] != new[key]
-    ]
-    if stored["data"]["sha256"] != wanted["data"]["sha256"]:
-        summary = "{num_classes} classes, {num_train} training examples, SHA-256 {sha256:.8}".format
-        there, here = summary(**stored["data"]), summary(**wanted["data"])
-        found.append(f"the data differs ({there} there; {here} here)")
-    return found
-
-
-def check(root: Path, runs: Mapping[str, Mapping[str, Any]]) -> None:
-    """Refuses a folder that holds anything but `runs` and their like."""
-    if (root / "sweep.json").exists():
-        raise UserError(f"{root} holds a sweep. Use another --workdir")
-    for path in sorted(root.glob("*/run.json")):
-        stored = read_run(path)
-        if path.with_name("results.json").exists():
-            read_json(path.with_name("results.json"), "accuracy")
-        for wanted in runs.values():
-            if found := differences(stored, wanted):
-                raise UserError(
-                    f"{path.parent} holds another run: {'; '.join(found)}. Use another --workdir"
-                )
-    for method in runs:
-        folder = root / method
-        if not (folder / "run.json").exists() and any(folder.glob("[!.]*")):
-            raise UserError(f"{folder} holds files but no run.json. Use another --workdir")
-    if (root / "summary.json").exists():
-        read_json(root / "summary.json", "methods")
+def record_sweep(root: Path, kind: str, errors: Mapping[str, str]) -> None:
+    write_json(root / SWEEP_FILE, {"command": kind, "errors": errors})
 
 
 def data_revision(root: Path) -> int:
     """The newest `data.revision` among the runs or cells in `root`, or today's if it has none."""
-    patterns = "*/run.json", "*/*/seed_*/run.json", "trials/*/*/seed_*/run.json"
-    paths = (path for pattern in patterns for path in root.glob(pattern))
-    revisions = (read_run(path)["config"]["data"]["revision"] for path in paths)
-    return max(revisions, default=DataSettings.revision)
+    folders = *methods(root), *cells(root), *cells(root / TRIALS)
+    return max((folder.spec().data.revision for folder in folders), default=DataSettings.revision)
+
+
+def check(root: Path, specs: Sequence[RunSpec]) -> None:
+    """Refuses a folder that holds anything but these runs, and others of their experiment."""
+    check_command(root, "run")
+    names = [spec.method for spec in specs]
+    for folder in methods(root):
+        if folder.path.name in names and not folder.is_begun:
+            continue
+        stored = folder.spec()
+        if folder.is_finished:
+            folder.results()
+        for spec in specs:
+            if differences := stored.differences(spec, seeds=True):
+                raise UserError(
+                    f"{folder.path} holds another run: {'; '.join(differences)}. Use another "
+                    "--workdir, or go on with that run by `drsjax resume`"
+                )
+    for folder in (RunFolder(root / name) for name in names):
+        if folder.is_begun and not folder.spec_file.exists():
+            raise UserError(f"{folder.path} holds files but no run.json. Use another --workdir")
+    if (root / "summary.json").exists():
+        read_json(root / "summary.json")
+
+
+def lock(root: Path) -> contextlib.AbstractContextManager[object]:
+    return _locks.hold(root / ".lock", root)
 
 
 @contextlib.contextmanager
-def claim(root: Path, runs: Mapping[str, Mapping[str, Any]]) -> Iterator[None]:
-    """Locks `root` for `runs` (each method's `config` and `data`), unless it holds others."""
-    with _locks.hold(root / ".lock", root):
-        check(root, runs)
+def claim(root: Path, specs: Sequence[RunSpec]) -> Iterator[None]:
+    """Locks `root` for these runs, unless it holds others, and records those still to be done."""
+    with lock(root):
+        check(root, specs)
+        for spec in specs:
+            if not (folder := RunFolder(root / spec.method)).is_finished:
+                folder.write_spec(spec)
         yield
+
+
+def finished(root: Path) -> dict[str, Results]:
+    return {folder.path.name: folder.results() for folder in methods(root) if folder.is_finished}
+
+
+def write_summary(root: Path) -> None:
+    write_json(root / "summary.json", {"methods": results.summarise(finished(root))})

@@ -1,116 +1,79 @@
 """Finds each cell's folder, METHOD/SETTINGS/seed_N, which is laid out as a run of one seed."""
 
-import dataclasses
-import hashlib
-import json
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from drsjax import data
-from drsjax.data import Dataset
-from drsjax.engine import problems
-from drsjax.engine.problems import Problem
-from drsjax.errors import UserError
-from drsjax.runs.experiment import Experiment
-from drsjax.settings import assignments
+from drsjax import settings
+from drsjax.errors import UserError, one_line
+from drsjax.runs import overview
+from drsjax.runs.job import Target
+from drsjax.runs.loader import Loader
 from drsjax.store import variants, workdir
-from drsjax.sweeps import grid
+from drsjax.store.folder import RunFolder
+from drsjax.store.migrations import Json
+from drsjax.store.spec import RunSpec, digest, distinctions
+from drsjax.sweeps.grid import Point
+
+Cell = Target  # One seed of a point. Its name is the point's label.
 
 
-class Cell(NamedTuple):
-    """One seed of a point, with no "auto" left.
-
-    Attributes:
-        name: For messages.
-        folder: Within the workdir.
-        run: What its run.json holds.
-    """
-
-    name: str
-    folder: Path
-    experiment: Experiment
-    run: dict[str, Any]
-
-    @property
-    def method(self) -> str:
-        return next(iter(self.experiment.methods))
-
-    @property
-    def seed(self) -> int:
-        return self.experiment.seeds[0]
+def full_name(label: str, seed: int) -> str:
+    return f"{label}, seed {seed}"
 
 
-class Loader:
-    """Builds problems, and keeps the last dataset. A `blind` one's have no test split."""
+class Plan(NamedTuple):
+    """The cells, why others can't be made, and lines on the data."""
 
-    def __init__(self, arrays: Mapping[str, Any] | None, blind: bool) -> None:
-        self.arrays, self.blind = arrays, blind
-        self._key: Any = None
-        self._dataset: Dataset | UserError | None = None
-        self._seen: dict[str, Any] = {}
+    cells: list[Cell]
+    errors: dict[str, str]
+    lines: list[str]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Loader, (self.arrays, self.blind)  # A job reads the files itself.
 
-    def problem(self, experiment: Experiment, seeds: list[int]) -> tuple[Problem, dict[str, Any]]:
-        """The problem, and the description of its data."""
-        own = experiment.data
-        key = own.name, own.path, own.layout, own.image_size, own.revision
-        if self._dataset is None or key != self._key:
-            self._dataset, self._seen = None, {}  # The host may have no room for two.
+def _settings_folder(point: Point, spec: RunSpec, root: Path, known: dict[Path, RunSpec]) -> Path:
+    """A folder is known by its runs, not by its name. A new one is added to `known`."""
+    for folder, other in known.items():
+        if other.method == spec.method and not other.differences(spec):
+            return folder
+    words = ",".join(settings.assignments(point.method, point.changes)) or "config"
+    name = f"{re.sub(r'[^A-Za-z0-9=,._-]', '_', words)[:100]}-{digest(spec.identity)}"
+    known[root / point.method / name] = spec
+    return root / point.method / name
+
+
+def plan(points: Sequence[Point], root: Path, loader: Loader) -> Plan:
+    """Writes nothing. If no cell at all can be made, that is bad input."""
+    one_each = {folder.path.parent: folder for folder in workdir.cells(root)}
+    known = {path: folder.spec() for path, folder in one_each.items()}
+    revision, planned = workdir.data_revision(root), Plan([], {}, [])
+    for point in points:
+        experiment = point.experiment.up_to_revision(revision)
+        for seed in experiment.seeds:
             try:
-                self._dataset = data.load(own, self.arrays, experiment.run.cache_data)
-                self._key = key
+                problem = loader.problem(experiment, [seed])
+                spec = loader.spec(problem, point.method, experiment.methods[point.method])
             except UserError as error:
-                self._dataset = error
-        if isinstance(self._dataset, UserError):
-            raise self._dataset
-        build: Any = problems.build_blind if self.blind else problems.build
-        problem = build(self._dataset, own, experiment.model, experiment.train, seeds)
-        if not self._seen:
-            self._seen = data.describe(problem.dataset, own.name)
-            self._seen |= {"num_test": 0, "official_size": None} if self.blind else {}
-        return problem, self._seen
+                planned.errors[full_name(point.label, seed)] = one_line(error)
+                continue
+            if loader.blind and not all(map(len, problem.streams[0].validation)):
+                raise UserError("a task has no validation examples; raise data.validation_fraction")
+            folder = RunFolder(_settings_folder(point, spec, root, known) / f"seed_{seed}")
+            planned.cells.append(Cell(point.label, spec, folder))
+            planned.lines.extend(overview.summary(problem, spec.dataset))
+            planned.lines.extend(overview.notes(problem, spec.dataset))
+            planned.lines.extend(overview.stored_examples(problem, [spec]))
+    if not planned.cells:
+        raise UserError(next(iter(planned.errors.values())))
+    return planned
 
 
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]
-
-
-def _without_seeds(run: Mapping[str, Any]) -> dict[str, Any]:
-    return {**run, "config": {**run["config"], "seeds": []}}
-
-
-class Folders:
-    """The folders of settings in a workdir. They are known by their runs, not by their names."""
-
-    def __init__(self, root: Path) -> None:
-        runs = {path.parents[1]: path for path in sorted(root.glob("*/*/seed_*/run.json"))}
-        self._runs = {
-            folder.relative_to(root): _without_seeds(workdir.read_run(path))
-            for folder, path in runs.items()
-        }
-
-    def _find(self, point: grid.Point, run: Mapping[str, Any]) -> Path:
-        run = _without_seeds(run)
-        for folder, other in self._runs.items():
-            if folder.parent.name == point.method and not workdir.differences(other, run):
-                return folder
-        words = ",".join(assignments(point.method, point.changes)) or "config"
-        mark = digest([run["data"]["sha256"], variants.settings_of(run)])
-        folder = Path(point.method, f"{re.sub(r'[^A-Za-z0-9=,._-]', '_', words)[:100]}-{mark}")
-        self._runs[folder] = run
-        return folder
-
-    def cell(self, point: grid.Point, problem: Problem, seen: dict[str, Any]) -> Cell:
-        """The point's cell on the problem's one seed."""
-        seed = problem.streams[0].seed
-        experiment = dataclasses.replace(point.experiment.decided(problem), seeds=(seed,))
-        run = {"config": experiment.config(point.method), "data": seen}
-        return Cell(name(point, seed), self._find(point, run) / f"seed_{seed}", experiment, run)
-
-
-def name(point: grid.Point, seed: int) -> str:
-    return f"{point.label}, seed {seed}"
+def stored(root: Path, paths: Json) -> Plan:
+    """The cells that `root` has on record, with any `paths` to their data given anew."""
+    folders = list(variants.folders(root))
+    specs = [folder.spec().moved(paths) for folder in folders]
+    rows = zip(specs, distinctions(specs), folders, strict=True)
+    cells = [
+        Cell(settings.label(spec.method, values), spec, folder) for spec, values, folder in rows
+    ]
+    return Plan(cells, {}, [])

@@ -1,4 +1,4 @@
-"""Trains cells together: a batch shares its compiled programs, its checkpoints and its job.
+"""Trains cells together: a group shares its compiled programs, its checkpoints and its job.
 
 Its cells differ only in their seeds and traced settings. It lives in unfinished/NAME until each
 has been written to its own folder.
@@ -7,128 +7,114 @@ has been written to its own folder.
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from drsjax import _locks
-from drsjax._trees import num_bytes
 from drsjax.engine import problems
 from drsjax.errors import UserError
-from drsjax.runs import meta, outputs, training
-from drsjax.runs.experiment import Experiment
+from drsjax.runs import job
+from drsjax.runs.experiment import method_settings
+from drsjax.runs.loader import Loader
 from drsjax.settings import Section
-from drsjax.store import checkpoints, logs, results, workdir
-from drsjax.sweeps import cells
-from drsjax.sweeps.cells import Cell, Loader
+from drsjax.store import checkpoints
+from drsjax.store.files import read_json, write_json
+from drsjax.store.folder import RunFolder
+from drsjax.store.spec import RunSpec, digest
+from drsjax.sweeps.cells import Cell
 
 _MAX_CELLS, _MAX_BYTES = 32, 4e9
+_MEMBERS = "batch.json"
 
 
-class Batch(NamedTuple):
+def _member(root: Path, cell: Cell) -> str:
+    return cell.folder.path.relative_to(root).as_posix()
+
+
+class Group(NamedTuple):
     root: Path
     cells: list[Cell]
 
     @property
     def members(self) -> list[str]:
-        return [cell.folder.as_posix() for cell in self.cells]
+        return [_member(self.root, cell) for cell in self.cells]
 
     @property
-    def folder(self) -> Path:
-        return self.root / "unfinished" / f"{self.cells[0].method}-{cells.digest(self.members)}"
+    def path(self) -> Path:
+        return self.root / "unfinished" / f"{self.cells[0].spec.method}-{digest(self.members)}"
 
 
-def _static(section: Section) -> dict[str, Any]:
-    return {key: value for key, value in vars(section).items() if key not in section.traced()}
-
-
-def program(experiment: Experiment, method: str) -> str:
+def _program(spec: RunSpec) -> str:
     """The same for runs that one compiled program can train."""
-    sections = experiment.data, experiment.model, experiment.train, experiment.methods[method]
-    return repr([method, *map(_static, sections)])
+
+    def static(section: Section) -> dict[str, object]:
+        return {key: value for key, value in vars(section).items() if key not in section.traced()}
+
+    sections = spec.data, spec.model, spec.train, method_settings(spec)
+    return repr([spec.method, spec.dataset["sha256"], *map(static, sections)])
 
 
-def _capacity(cell: Cell, loader: Loader) -> int:
-    if cell.experiment.run.cells_at_once:
-        return cell.experiment.run.cells_at_once
-    problem, _ = loader.problem(cell.experiment, [cell.seed])
-    method = problem.method(cell.method, cell.experiment.methods[cell.method])
+def _capacity(spec: RunSpec, loader: Loader) -> int:
+    if loader.run.cells_at_once:
+        return loader.run.cells_at_once
+    method = loader.problem(spec, spec.seeds).method(spec.method, method_settings(spec))
     try:
-        size = num_bytes(problems.state_shapes(method))
-    except Exception:  # The batch will fail with this, and stop no other.
+        size = problems.state_bytes(method)
+    except Exception:  # The group will fail with this, and stop no other.
         return _MAX_CELLS
     return int(np.clip(_MAX_BYTES // max(size, 1), 1, _MAX_CELLS))
 
 
 def _begun(root: Path) -> dict[Path, list[str]]:
-    files = sorted(root.glob("unfinished/*/batch.json"))
-    return {file.parent: workdir.read_json(file, "cells")["cells"] for file in files}
+    files = sorted(root.glob(f"unfinished/*/{_MEMBERS}"))
+    return {file.parent: read_json(file)["cells"] for file in files}
 
 
-def plan(root: Path, wanted: Sequence[Cell], loader: Loader) -> list[Batch]:
-    """Batches of the cells that are missing. One that has a checkpoint goes on as it began."""
-    left, found = {cell.folder.as_posix(): cell for cell in wanted}, []
-    for folder, members in _begun(root).items():
-        missing = not all(outputs.is_finished(root / member) for member in members)
-        if missing and left.keys() >= set(members) and checkpoints.latest(folder / "checkpoints"):
-            found.append(Batch(root, [left.pop(member) for member in members]))
-    groups: dict[str, list[Cell]] = {}
+def _are_finished(root: Path, members: Sequence[str]) -> bool:
+    return all(RunFolder(root / member).is_finished for member in members)
+
+
+def plan(root: Path, wanted: Sequence[Cell], loader: Loader) -> list[Group]:
+    """Groups of the cells that are missing. One that has a checkpoint goes on as it began."""
+    left, groups = {_member(root, cell): cell for cell in wanted}, []
+    for path, members in _begun(root).items():
+        can_resume = checkpoints.newest_first(RunFolder(path).checkpoints)
+        if can_resume and left.keys() >= set(members) and not _are_finished(root, members):
+            groups.append(Group(root, [left.pop(member) for member in members]))
+    by_program: dict[str, list[Cell]] = {}
     for cell in left.values():
-        if not outputs.is_finished(root / cell.folder):
-            groups.setdefault(program(cell.experiment, cell.method), []).append(cell)
-    for group in groups.values():
-        count = -(-len(group) // _capacity(group[0], loader))
-        parts = np.array_split(np.arange(len(group)), count)
-        found += [Batch(root, [group[i] for i in part]) for part in parts]
-    return found
+        if not cell.folder.is_finished:
+            by_program.setdefault(_program(cell.spec), []).append(cell)
+    for alike in by_program.values():
+        count = -(-len(alike) // _capacity(alike[0].spec, loader))
+        parts = np.array_split(np.arange(len(alike)), count)
+        groups += [Group(root, [alike[i] for i in part]) for part in parts]
+    return groups
 
 
 def tidy(root: Path) -> None:
-    """Removes the batches whose cells have all finished in others, and then the locks."""
-    for folder, members in _begun(root).items():
-        if all(outputs.is_finished(root / member) for member in members):
-            shutil.rmtree(folder, ignore_errors=True)
+    """Removes the groups whose cells have all finished in others, and then the locks."""
+    for path, members in _begun(root).items():
+        if _are_finished(root, members):
+            shutil.rmtree(path, ignore_errors=True)
     if all(path.match(".*.lock") for path in root.glob("unfinished/*")):
         shutil.rmtree(root / "unfinished", ignore_errors=True)
 
 
-def _train(batch: Batch, loader: Loader) -> None:
-    first, folders = batch.cells[0], [batch.root / cell.folder for cell in batch.cells]
-    name, run = first.method, first.experiment.run
-    problem, seen = loader.problem(first.experiment, [cell.seed for cell in batch.cells])
-    if seen != first.run["data"]:
-        raise UserError("the data has changed since the sweep began")
-    each = [problems.traced(c.experiment.train, c.experiment.methods[name]) for c in batch.cells]
-    driver = problem.driver(name, first.experiment.methods[name], run, each)
-    labels = [
-        logs.Label(i, cell.name, folders[i] / "tensorboard") for i, cell in enumerate(batch.cells)
-    ]
-    meta.begin(problem, name, first.experiment.methods[name], run, batch.folder, labels, each)
-    states, progresses = training.train(driver, batch.folder, run, labels)
-
-    rows, budgets = logs.read(batch.folder / logs.NAME), driver.schedule.budgets()
-    for i, (cell, folder) in enumerate(zip(batch.cells, folders, strict=True)):
-        if outputs.is_finished(folder):
-            continue
-        state = jax.tree.map(lambda a, i=i: a[i : i + 1], states)
-        alone = problem._replace(streams=[problem.streams[i]])
-        own = [row._replace(seed=cell.seed) for row in rows if row.seed == i]
-        progress = progresses.of([i])._replace(log_size=logs.write(folder / logs.NAME, own))
-        if not loader.blind:  # A trial's weights are of no use.
-            shutil.rmtree(folder / "checkpoints", ignore_errors=True)
-            checkpoints.save(folder / "checkpoints", 0, {"state": state, "progress": progress})
-            outputs.write_model(folder, alone)
-            outputs.write_probe(folder, alone, name, cell.experiment.methods[name], state)
-        found = results.collect(name, cell.run, alone, [budgets[i]], state, progress)
-        outputs.finish(folder, found, progress.seconds, picture=False)
+def _job(group: Group, loader: Loader) -> job.Job:
+    spec = group.cells[0].spec
+    problem = loader.problem(spec, [cell.spec.seeds[0] for cell in group.cells])
+    if changes := spec.differences(loader.spec(problem, spec.method, method_settings(spec))):
+        raise UserError(f"the data has changed since the sweep began: {changes[0]}")
+    keep_weights = not loader.blind  # A trial's weights are of no use.
+    return job.Job(problem, group.cells, RunFolder(group.path), loader.run, None, keep_weights)
 
 
-def train(batch: Batch, loader: Loader) -> None:
-    """Trains or resumes the batch. Its own lock guards it, as a job may outlive the command."""
-    with _locks.hold(batch.root / "unfinished" / f".{batch.folder.name}.lock", batch.folder):
-        if not all(outputs.is_finished(batch.root / cell.folder) for cell in batch.cells):
-            batch.folder.mkdir(exist_ok=True)
-            workdir.write_json(batch.folder / "batch.json", {"cells": batch.members})
-            _train(batch, loader)
-        shutil.rmtree(batch.folder, ignore_errors=True)
+def train(group: Group, loader: Loader) -> None:
+    """Trains or resumes the group. Its own lock guards it, as a job may outlive the command."""
+    with _locks.hold(group.path.with_name(f".{group.path.name}.lock"), group.path):
+        if not _are_finished(group.root, group.members):
+            write_json(group.path / _MEMBERS, {"cells": group.members})
+            job.run(_job(group, loader))
+        shutil.rmtree(group.path, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""Runs batches in this process, or as submitit jobs that resume after pre-emption."""
+"""Runs groups in this process, or as submitit jobs that resume after pre-emption."""
 
 import os
 import shlex
@@ -9,55 +9,55 @@ from typing import Any, NamedTuple
 
 import jax
 
+from drsjax._registry import ENCODERS, EXECUTORS, METHODS
 from drsjax.errors import UserError, import_extra, one_line
-from drsjax.methods import METHODS
-from drsjax.models import ENCODERS
+from drsjax.runs.loader import Loader
+from drsjax.store.folder import RunFolder
 from drsjax.sweeps import groups
-from drsjax.sweeps.cells import Loader
-from drsjax.sweeps.groups import Batch
+from drsjax.sweeps.groups import Group
 
-EXECUTORS = "slurm", "local"
 _DEFAULTS = {"name": "drsjax", "timeout_min": 240}
 _MAX_TIMEOUTS = 100  # A job that runs out of time is queued again, and goes on.
 
-# Gives each batch with its error, or with "".
-Launcher = Callable[[Sequence[Batch], Loader], Iterator[tuple[Batch, str]]]
+# Gives each group with its error, or with "".
+Launcher = Callable[[Sequence[Group], Loader], Iterator[tuple[Group, str]]]
 
 
-def _attempt(batch: Batch, loader: Loader) -> str:
+def _attempt(group: Group, loader: Loader) -> str:
     try:
-        groups.train(batch, loader)
+        groups.train(group, loader)
     except Exception as error:  # A method may be the user's own program.
         return one_line(error)
     return ""
 
 
-def _here(planned: Sequence[Batch], loader: Loader) -> Iterator[tuple[Batch, str]]:
-    return ((batch, _attempt(batch, loader)) for batch in planned)
+def _here(planned: Sequence[Group], loader: Loader) -> Iterator[tuple[Group, str]]:
+    return ((group, _attempt(group, loader)) for group in planned)
 
 
 class _Job(NamedTuple):
-    """A batch, with the user's own method and encoder, if any, which a new process lacks."""
+    """A group, with the user's own method and encoder, if any, which a new process lacks."""
 
-    batch: Batch
+    group: Group
     loader: Loader
-    methods: dict[str, Any]
-    encoders: dict[str, Any]
+    methods: dict[str, object]
+    encoders: dict[str, object]
 
     def __call__(self) -> str:
         METHODS.update(self.methods)
         ENCODERS.update(self.encoders)
-        return _attempt(self.batch, self.loader)
+        return _attempt(self.group, self.loader)
 
-    def checkpoint(self) -> Any:
+    def checkpoint(self) -> object:
         """What submitit queues after a pre-emption or a timeout. The workdir has the state."""
         return import_extra("submitit", "slurm").helpers.DelayedSubmission(self)
 
 
-def _job(batch: Batch, loader: Loader) -> _Job:
-    method, encoder = batch.cells[0].method, batch.cells[0].experiment.model.encoder
-    batch = batch._replace(root=batch.root.absolute())
-    return _Job(batch, loader, {method: METHODS[method]}, {encoder: ENCODERS[encoder]})
+def _job(group: Group, loader: Loader) -> _Job:
+    method, encoder = group.cells[0].spec.method, group.cells[0].spec.model.encoder
+    cells = [cell._replace(folder=RunFolder(cell.folder.path.absolute())) for cell in group.cells]
+    group = Group(group.root.absolute(), cells)
+    return _Job(group, loader, {method: METHODS[method]}, {encoder: ENCODERS[encoder]})
 
 
 def _outcome(job: Any) -> str:
@@ -114,7 +114,7 @@ def _in_turns(
 
 
 def launcher(kind: str | None, root: Path, parameters: Mapping[str, Any]) -> Launcher:
-    """Runs batches here or, for one of `EXECUTORS`, each as a job with submitit's `parameters`."""
+    """Runs groups here or, for one of `EXECUTORS`, each as a job with submitit's `parameters`."""
     if kind is None:
         if parameters:
             raise UserError("--job needs an --executor")
@@ -128,8 +128,8 @@ def launcher(kind: str | None, root: Path, parameters: Mapping[str, Any]) -> Lau
         shares = _gpu_shares(parameters)
     executor = _executor(kind, root / "jobs", parameters)
 
-    def launch(planned: Sequence[Batch], loader: Loader) -> Iterator[tuple[Batch, str]]:
-        work, jobs = [_job(batch, loader) for batch in planned], []
+    def launch(planned: Sequence[Group], loader: Loader) -> Iterator[tuple[Group, str]]:
+        work, jobs = [_job(group, loader) for group in planned], []
         print(f"Submitting {len(work)} jobs. Their logs are in {root / 'jobs'}.", flush=True)
         try:
             if shares:

@@ -3,12 +3,14 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from scipy.stats import qmc
 
+from drsjax._registry import METHODS
+from drsjax.config import Values
 from drsjax.errors import UserError
-from drsjax.methods import METHODS
+from drsjax.store.migrations import Json
 from drsjax.sweeps import grid
 
 DEFAULT_TRIALS = 8
@@ -28,10 +30,10 @@ class Range(NamedTuple):
         return min(max(rounded, self.low), self.high)
 
 
-Axis = Range | list[Any]
+Axis = Range | list[object]
 
 
-def _axis(key: str, given: Any) -> Axis:
+def _axis(key: str, given: object) -> Axis:
     if not isinstance(given, str) or ":" not in given:
         return grid.choices(key, given)
     ends = grid.choices(key, given.replace(":", ","))
@@ -42,19 +44,18 @@ def _axis(key: str, given: Any) -> Axis:
     return Range(ends[0], ends[1], type(getattr(METHODS[section].Settings, name)) is int)
 
 
-def _around(values: Mapping[str, Any], method: str) -> dict[str, Range]:
+def _around(values: Values, method: str) -> dict[str, Range]:
     """The settings that a method marks for tuning, about the config's values."""
-    found = {}
+    ranges = {}
     for field in dataclasses.fields(METHODS[method].Settings):
         key, factor = f"{method}.{field.name}", field.metadata["search"]
         if factor and values[key] > 0:
-            found[key] = Range(
-                values[key] / factor, values[key] * factor, type(field.default) is int
-            )
-    return found
+            is_whole = type(field.default) is int
+            ranges[key] = Range(values[key] / factor, values[key] * factor, is_whole)
+    return ranges
 
 
-def _draws(axes: Mapping[str, Axis]) -> Iterator[dict[str, Any]]:
+def _draws(axes: Mapping[str, Axis]) -> Iterator[Json]:
     """The Halton sequence, which fills a space evenly however soon it is cut off."""
     for shares in qmc.Halton(len(axes), scramble=False).random(_MAX_DRAWS)[1:].tolist():
         yield {
@@ -63,9 +64,7 @@ def _draws(axes: Mapping[str, Axis]) -> Iterator[dict[str, Any]]:
         }
 
 
-def _candidates(
-    values: Mapping[str, Any], method: str, space: Mapping[str, Any]
-) -> list[dict[str, Any]]:
+def _candidates(values: Values, method: str, space: Values) -> list[Json]:
     axes: Mapping[str, Axis]
     axes = {k: _axis(k, v) for k, v in sorted(space.items()) if k.startswith(f"{method}.")}
     first = []
@@ -76,9 +75,7 @@ def _candidates(
     return list({tuple(draw.values()): draw for draw in draws}.values())
 
 
-def trials(
-    values: Mapping[str, Any], space: Mapping[str, Any], count: int | None
-) -> dict[str, list[dict[str, Any]]]:
+def trials(values: Values, space: Values, count: int | None) -> dict[str, list[Json]]:
     """Each method's trials. Unless `space` has keys of its own, the first is the config itself."""
     for key in space:
         grid.check_key(key, values)
@@ -87,14 +84,14 @@ def trials(
                 f"{key} is shared by all methods, so it can't be tuned; for the rate, tune "
                 "METHOD.rate_factor"
             )
-    found = {method: _candidates(values, method, space) for method in values["methods"]}
-    scarce = min(found, key=lambda method: len(found[method]))
-    count = min(len(found[scarce]), DEFAULT_TRIALS) if count is None else count
+    spaces = {method: _candidates(values, method, space) for method in values["methods"]}
+    scarce = min(spaces, key=lambda method: len(spaces[method]))
+    count = min(len(spaces[scarce]), DEFAULT_TRIALS) if count is None else count
     if count < 1:
         raise UserError(f"trials must be at least 1, not {count}")
-    if count > len(found[scarce]):
+    if count > len(spaces[scarce]):
         raise UserError(
             f"every method gets {count} trials, but the space of {scarce} has only "
-            f"{len(found[scarce])}; widen it, or lower --trials"
+            f"{len(spaces[scarce])}; widen it, or lower --trials"
         )
-    return {method: own[:count] for method, own in found.items()}
+    return {method: candidates[:count] for method, candidates in spaces.items()}

@@ -16,7 +16,7 @@ import filelock
 
 from drsjax._registry import DATASETS
 from drsjax.errors import UserError, one_line
-from drsjax.store import workdir
+from drsjax.store import files
 from experiments.paper import (
     ablation,
     forgetting,
@@ -29,6 +29,7 @@ from experiments.paper import (
     transfer,
     tuning,
 )
+from experiments.paper.protocols import PROTOCOLS
 from experiments.paper.records import Store
 
 STUDIES: dict[str, Any] = {
@@ -39,19 +40,19 @@ INTRODUCTION = Path(__file__).with_name("introduction.md")
 
 
 def _progress(store: Store, study: Any) -> tuple[int, int]:
-    paths = [store.path(arm, seed) for arm in study.ARMS for seed in arm.seeds_in(store.full)]
-    return sum(path.exists() for path in paths), len(paths)
+    records = [store.record(arm, seed) for arm in study.ARMS for seed in arm.seeds_in(store.full)]
+    return len(records) - records.count(None), len(records)
 
 
 def _provenance(store: Store) -> dict[str, str]:
     """The machines and the data that the records come from."""
-    found = [workdir.read_json(path) for path in store.folder.glob("*/*.json")]
+    records = [record for name in PROTOCOLS for record in store.records(name).values()]
     forms = {
         "environment": "{device} with jax {jax}",
         "data": "{name} with {num_train:,} training images",
     }
     return {
-        key: "; ".join(sorted({form.format(**record[key]) for record in found})) or "nothing yet"
+        key: "; ".join(sorted({form.format(**record[key]) for record in records})) or "nothing yet"
         for key, form in forms.items()
     }
 
@@ -69,9 +70,9 @@ def compose(store: Store, pictures: str) -> tuple[str, dict[str, Any]]:
         blocks += [f"## {study.__doc__}", f"{command}: {done} of its {total} runs are made."]
         if done:
             section = study.section(store)
-            own = {f"{pictures}/{stem}.png": figure for stem, figure in section.pictures.items()}
-            blocks += [*section.blocks, *(f"![{study.__doc__}]({path})" for path in own)]
-            figures |= own
+            drawn = {f"{pictures}/{stem}.png": figure for stem, figure in section.pictures.items()}
+            blocks += [*section.blocks, *(f"![{study.__doc__}]({path})" for path in drawn)]
+            figures |= drawn
     return "\n\n".join(blocks) + "\n", figures
 
 
@@ -104,7 +105,9 @@ def main(arguments: list[str] | None = None) -> None:
         cells = [
             (arm, seed)
             for arm in STUDIES[options.study].ARMS
-            if any(fnmatch.fnmatchcase(f"{arm.protocol}/{arm.label}", own) for own in options.only)
+            if any(
+                fnmatch.fnmatchcase(f"{arm.protocol}/{arm.label}", glob) for glob in options.only
+            )
             for seed in arm.seeds_in(store.full)
             if not options.seeds or seed in options.seeds
         ]
@@ -117,10 +120,10 @@ def main(arguments: list[str] | None = None) -> None:
 
     (docs := options.out / "docs").mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(options.workdir / ".lock"):
-        text, figures = compose(store, name)
+        text, figures = compose(Store(store.folder, store.full), name)  # with other processes' runs
         for path, figure in figures.items():
             page.save(figure, docs / path)
-        workdir.write_bytes(docs / f"{name}.md", text.encode())
+        files.write_bytes(docs / f"{name}.md", text.encode())
     print(f"Wrote {docs / name}.md")
 
 

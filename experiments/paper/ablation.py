@@ -25,7 +25,7 @@ def _times(store: Store) -> dict[Arm, float]:
     """The median timed seed of each arm that has any, relative to that of `drs_paper`."""
     timed = {arm: runs.seconds[~np.isnan(runs.seconds)] for arm, runs in store.made(ARMS).items()}
     medians = {arm: float(np.median(seconds)) for arm, seconds in timed.items() if len(seconds)}
-    return {arm: own / medians[PAPER] for arm, own in medians.items() if PAPER in medians}
+    return {arm: time / medians[PAPER] for arm, time in medians.items() if PAPER in medians}
 
 
 def _is_faster(store: Store) -> bool | None:
@@ -53,10 +53,10 @@ CLAIMS = [
 
 
 def section(store: Store) -> Section:
-    found = store.made(ARMS)
+    made = store.made(ARMS)
     times = _times(store)
     rows = []
-    for arm, runs in found.items():
+    for arm, runs in made.items():
         time = f"{times[arm]:.2f}" if arm in times else "-"
         scores = page.spread(runs.acc), page.spread(runs.bwt), time, page.seeds(runs)
         rows.append([f"`{arm.label}`", PUBLISHED.get(arm, ""), *scores])
@@ -69,9 +69,9 @@ def section(store: Store) -> Section:
     ]
     figure, (orders, cost) = page.panels(2)
     for alpha, arm in zip(ALPHAS, BY_ALPHA, strict=True):
-        if arm in found:
-            orders.plot([alpha] * len(found[arm].seeds), found[arm].acc, "k.")
-            orders.plot(alpha, found[arm].acc.mean(), "C0_", markersize=18)
+        if arm in made:
+            orders.plot([alpha] * len(made[arm].seeds), made[arm].acc, "k.")
+            orders.plot(alpha, made[arm].acc.mean(), "C0_", markersize=18)
     orders.set(xlabel="alpha", ylabel="ACC (%)", title="(a) Each seed, and the mean")
     shown = [arm for arm in times if arm == PAPER or arm not in BY_ALPHA]
     cost.barh([arm.label.replace(",", "\n") for arm in shown], [times[arm] for arm in shown])

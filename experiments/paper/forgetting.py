@@ -47,10 +47,10 @@ CLAIMS = [
 ]
 
 
-def _figure(found: dict[str, Runs], size: int, rows: int) -> Figure:
+def _figure(made: dict[str, Runs], size: int, rows: int) -> Figure:
     count = 100 // size
     figure, panels = page.panels(count + rows - 1, rows)
-    for method, runs in found.items():
+    for method, runs in made.items():
         blocks = by_block(runs, size)
         for block, axes in enumerate(panels[:count]):
             first = block * size
@@ -65,9 +65,9 @@ def _figure(found: dict[str, Runs], size: int, rows: int) -> Figure:
 
 
 def section(store: Store) -> Section:
-    found = {arm.label: runs for arm, runs in store.made(ARMS).items()}
+    made = {arm.label: runs for arm, runs in store.made(ARMS).items()}
     rows = []
-    for method, runs in found.items():
+    for method, runs in made.items():
         scores = (*by_block(runs, 20)[:, -1].T, runs.acc, runs.learned[:, -20:].mean(axis=1))
         cells = PUBLISHED.get(method, ""), *map(page.spread, scores), page.seeds(runs)
         rows.append([f"`{method}`", *cells])
@@ -82,6 +82,6 @@ def section(store: Store) -> Section:
         "`renyi_summed` take `finetune`'s rate.",
         page.table(headers, rows),
     ]
-    found = {label: runs for label, runs in found.items() if not label.startswith("single")}
-    pictures = {"figure3": _figure(found, 20, 2), "figure5": _figure(found, 10, 3)} if found else {}
+    made = {label: runs for label, runs in made.items() if not label.startswith("single")}
+    pictures = {"figure3": _figure(made, 20, 2), "figure5": _figure(made, 10, 3)} if made else {}
     return Section(blocks, pictures)

@@ -61,11 +61,11 @@ def section(store: Store) -> Section:
         "fixed class order and up to 200 epochs. This one has none of those, so compare only "
         "its two rows."
     )
-    found = {arm.method: runs for arm, runs in store.made(GROUPS["cifar100"]).items()}
-    if not found:
+    made = {arm.method: runs for arm, runs in store.made(GROUPS["cifar100"]).items()}
+    if not made:
         return Section(blocks, {})
     figure, (seen, first) = page.panels(2)
-    for method, runs in found.items():
+    for method, runs in made.items():
         page.by_task(seen, method, runs.seen)
         page.by_task(first, method, runs.accuracy[:, :, 0])
     seen.axhline(ROWS["cifar100"][0], color="grey", linestyle=":", label="the paper's final ACC")

@@ -10,7 +10,7 @@ from tabulate import tabulate
 
 from drsjax.reporting import drawing
 from drsjax.reporting.terminal import mean_and_spread
-from drsjax.store import workdir
+from drsjax.store import files
 from experiments.paper.protocols import PROTOCOLS, Arm
 from experiments.paper.records import Runs, Store
 
@@ -44,7 +44,9 @@ def leads(
     One rival that has all its runs and is ahead settles it. Otherwise it is None until all have.
     """
     groups = [ours, *([arm._replace(method=name) for arm in ours] for name in rivals)]
-    means = [np.mean([score(store, arm) for arm in own]) for own in groups if store.is_whole(*own)]
+    means = [
+        np.mean([score(store, arm) for arm in arms]) for arms in groups if store.is_whole(*arms)
+    ]
     if store.is_whole(*ours) and not means[0] >= np.nanmax(means):
         return False
     return len(means) == len(groups) or None
@@ -102,4 +104,4 @@ def by_task(axes: Any, label: str, values: np.ndarray, first: int = 1) -> None:
 
 def save(figure: Figure, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    workdir.write_bytes(path, drawing.render(figure))
+    files.write_bytes(path, drawing.render(figure))

@@ -25,8 +25,8 @@ CLAIMS = [Claim("Figure 1: the most stable and the most plastic", ARMS[1:], _is_
 
 
 def section(store: Store) -> Section:
-    found = {arm.method: runs for arm, runs in store.made(ARMS).items()}
-    rows = ([f"`{k}`", *map(page.spread, position(v)), page.seeds(v)] for k, v in found.items())
+    made = {arm.method: runs for arm, runs in store.made(ARMS).items()}
+    rows = ([f"`{k}`", *map(page.spread, position(v)), page.seeds(v)] for k, v in made.items())
     blocks = [
         page.budgets(store, ["emnist"]),
         "The paper defines neither axis of its first panel. Here plasticity is the mean accuracy "
@@ -36,7 +36,7 @@ def section(store: Store) -> Section:
         page.table(("Method", "Plasticity", "Online accuracy", "Seeds"), rows),
     ]
     figure, (both, seen, new) = page.panels(3)
-    for method, runs in found.items():
+    for method, runs in made.items():
         both.scatter(*position(runs))
         page.by_task(seen, method, runs.seen)
         page.by_task(new, method, runs.learned)

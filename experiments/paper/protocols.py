@@ -17,19 +17,19 @@ class Protocol(NamedTuple):
     full: Mapping[str, Any]
 
 
-def _own(method: str, **settings: Any) -> dict[str, Any]:
+def _of(method: str, **settings: Any) -> dict[str, Any]:
     return {f"{method}.{key}": value for key, value in settings.items()}
 
 
 _RESNET = {"model.encoder": "resnet18", "train.epochs": 50}  # The paper's tables use ResNet-18.
 _LONGER = {"train.epochs": 100}
 # Without its penalty each is `finetune`, whose tuned rate it takes.
-_SMALL = _own("kl_summed", rate_factor=0.125) | _own("renyi_summed", rate_factor=0.125)
+_SMALL = _of("kl_summed", rate_factor=0.125) | _of("renyi_summed", rate_factor=0.125)
 _TINY = _SMALL | {"data.name": "tiny_imagenet", "data.image_size": 32, "train.epochs": 5}
 _ALEXNET = {"model.encoder": "alexnet", "model.dropout": 0.5, "train.epochs": 20}
-_ALEXNET |= _own("drs_kfac", distillation=1.0, temperature=4.0, rank=256, rate_factor=0.3)
+_ALEXNET |= _of("drs_kfac", distillation=1.0, temperature=4.0, rank=256, rate_factor=0.3)
 _LONG = {"data.num_tasks": 100, "model.encoder": "paper_cnn"}
-_LONG |= _own("drs_kfac", distillation=2.0, temperature=4.0, stability=16.0)
+_LONG |= _of("drs_kfac", distillation=2.0, temperature=4.0, stability=16.0)
 # A cheap stand-in for `cifar100` in trials, with three times the validation images.
 _NARROW = {"model.encoder": "pooled_narrow", "train.epochs": 12, "data.validation_fraction": 0.3}
 # 20 tasks x 14 epochs x 2,250 images / 63 = 10,000 steps
@@ -69,9 +69,9 @@ class Arm(NamedTuple):
     changes: tuple[tuple[str, Any], ...] = ()
     seeds: tuple[int, ...] = SEEDS
 
-    def changed(self, **own: Any) -> "Arm":
+    def changed(self, **settings: Any) -> "Arm":
         """With changes to the method's own settings."""
-        return self._replace(changes=(*self.changes, *_own(self.method, **own).items()))
+        return self._replace(changes=(*self.changes, *_of(self.method, **settings).items()))
 
     @property
     def label(self) -> str:

@@ -1,15 +1,20 @@
-"""One small file for each seed of an arm: its settings, its accuracies and its time."""
+"""A JSONL file for each protocol, with a line for each seed of an arm."""
 
 import functools
+import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import filelock
 import numpy as np
 
 from drsjax import config
 from drsjax.errors import UserError
-from drsjax.store import metrics, migrations, results, workdir
+from drsjax.settings import flatten
+from drsjax.store import files, metrics, migrations, results
+from drsjax.store.migrations import Json
+from drsjax.store.spec import RunSpec
 from experiments.paper.protocols import Arm
 
 
@@ -59,43 +64,71 @@ def portable(stored: Mapping[str, Any]) -> dict[str, Any]:
 def sections(arm: Arm, full: bool) -> dict[str, Any]:
     """The config that an arm's records have."""
     plan = config.to_experiment(arm.resolve(full))
-    found = portable(plan.config(arm.method))
-    found["data"]["output_multiple"] = plan.data.head_multiple  # as a run stores it
-    return found
+    spec = RunSpec(
+        arm.method, vars(plan.methods[arm.method]), (), plan.data, plan.model, plan.train, {}
+    )
+    stored = portable(spec.config())
+    stored["data"]["output_multiple"] = plan.data.head_multiple  # as a run stores it
+    return stored
 
 
-class Store(NamedTuple):
+def _read(folder: Path, protocol: str) -> dict[tuple[str, int], Json]:
+    """By label and seed. In format 1 each record was a file, PROTOCOL/LABEL.SEED.json."""
+    path, records = folder / f"{protocol}.jsonl", []
+    for file in sorted(folder.glob(f"{protocol}/*.json")):
+        label, _, seed = file.stem.rpartition(".")
+        records.append({"label": label, "seed": int(seed), **json.loads(file.read_bytes())})
+    if path.exists():
+        records += map(json.loads, path.read_bytes().splitlines())
+    return {(r["label"], r["seed"]): migrations.upgraded("run", r, path) for r in records}
+
+
+class Store:
     """A folder of records, all of the reduced setting or all of the full one."""
 
-    folder: Path
-    full: bool = False
+    def __init__(self, folder: Path, full: bool = False) -> None:
+        self.folder, self.full = folder, full
+        self._protocols: dict[str, dict[tuple[str, int], Json]] = {}
 
-    def path(self, arm: Arm, seed: int) -> Path:
-        return self.folder / arm.protocol / f"{arm.label}.{seed}.json"
+    def records(self, protocol: str) -> dict[tuple[str, int], Json]:
+        if protocol not in self._protocols:
+            self._protocols[protocol] = _read(self.folder, protocol)
+        return self._protocols[protocol]
 
-    def record(self, arm: Arm, seed: int) -> dict[str, Any] | None:
+    def add(self, protocol: str, records: Iterable[Json], lock: Path) -> None:
+        """Writes the protocol's file anew, in order. Other processes may be adding to it too."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(lock):
+            merged = _read(self.folder, protocol) | {(r["label"], r["seed"]): r for r in records}
+            lines = (json.dumps({"format": migrations.FORMAT} | merged[k]) for k in sorted(merged))
+            content = "".join(f"{line}\n" for line in lines).encode()
+            files.write_bytes(self.folder / f"{protocol}.jsonl", content)
+        self._protocols[protocol] = merged
+
+    def record(self, arm: Arm, seed: int) -> Json | None:
         """None if it has not run. A record of other settings is refused."""
-        if not (path := self.path(arm, seed)).exists():
+        if not (record := self.records(arm.protocol).get((arm.label, seed))):
             return None
-        record = workdir.read_json(path, "config", "accuracy")
-        old = workdir.flatten(migrations.completed(record["config"]))
-        new = workdir.flatten(sections(arm, self.full))
-        if changed := [key for key in new if old.get(key, new[key]) != new[key]]:
-            raise UserError(f"{path} has another {', '.join(changed)}; delete it to run it again")
+        old, new = flatten(record["config"]), flatten(sections(arm, self.full))
+        if changed := sorted(k for k in old.keys() | new.keys() if old.get(k) != new.get(k)):
+            raise UserError(
+                f"seed {seed} of {arm.label} in {self.folder / arm.protocol}.jsonl has another "
+                f"{', '.join(changed)}; delete its record to run it again"
+            )
         return record
 
     def runs(self, arm: Arm) -> Runs:
-        found = {s: own for s in arm.seeds_in(self.full) if (own := self.record(arm, s))}
-        size = len(next(iter(found.values()))["accuracy"]) if found else 1
-        accuracy = np.full((len(found), size, size), np.nan)
-        for matrix, record in zip(accuracy, found.values(), strict=True):
+        made = {s: record for s in arm.seeds_in(self.full) if (record := self.record(arm, s))}
+        size = len(next(iter(made.values()))["accuracy"]) if made else 1
+        accuracy = np.full((len(made), size, size), np.nan)
+        for matrix, record in zip(accuracy, made.values(), strict=True):
             for task, row in enumerate(record["accuracy"]):
                 matrix[task, : task + 1] = results.array(row)
-        return Runs(list(found), accuracy, results.array([r["seconds"] for r in found.values()]))
+        return Runs(list(made), accuracy, results.array([r["seconds"] for r in made.values()]))
 
     def made(self, arms: Iterable[Arm]) -> dict[Arm, Runs]:
         """The arms that have any runs."""
         return {arm: runs for arm in arms if (runs := self.runs(arm)).seeds}
 
     def is_whole(self, *arms: Arm) -> bool:
-        return all(self.path(a, seed).exists() for a in arms for seed in a.seeds_in(self.full))
+        return all(self.record(arm, seed) for arm in arms for seed in arm.seeds_in(self.full))

@@ -6,13 +6,12 @@ import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from drsjax import config
 from drsjax.errors import UserError
-from drsjax.store import workdir
+from drsjax.runs.loader import Loader
+from drsjax.store.migrations import Json
 from drsjax.sweeps import cells, grid, jobs, runner
-from drsjax.sweeps.groups import program as program_of
 from experiments.paper.protocols import TRIAL_SEEDS, Arm
 from experiments.paper.records import Store, portable
 
@@ -33,54 +32,54 @@ def _point(place: Place, arm: Arm, seeds: tuple[int, ...]) -> grid.Point:
     values["seeds"] = seeds
     values["data.path"] = place.paths.get(values["data.name"], "")
     values["sbmcl.meta_path"] = place.paths.get(values["sbmcl.meta_data"], "")
-    if place.timed:  # Runs in one batch would share its time, and its compilation.
+    if place.timed:  # Runs in one group would share its time, and its compilation.
         values["run.cells_at_once"] = 1
     return grid.point(values, arm.method, dict(arm.changes))
 
 
-def _record(folder: Path, split: str, timed: bool) -> dict[str, Any]:
-    found = workdir.read_json(folder / "results.json")
-    (matrix,) = (found if split == "test" else found["validation"])["accuracy"]
+def _record(arm: Arm, cell: cells.Cell, split: str, timed: bool) -> Json:
+    results = cell.folder.results()
+    (matrix,) = (results if split == "test" else results["validation"])["accuracy"]
     rows = (row[: task + 1] for task, row in enumerate(matrix))
     return {
+        "label": arm.label,
+        "seed": cell.spec.seeds[0],
         "split": split,
         "accuracy": [[a and round(100 * a, 2) for a in row] for row in rows],
-        "seconds": workdir.read_json(folder / "timing.json")["seconds"] if timed else None,
-        "config": portable(found["config"]),
-        "data": found["data"],
-        "environment": found["environment"],
+        "seconds": cell.folder.seconds() if timed else None,
+        "config": portable(results["config"]),
+        "data": results["data"] | {"class_names": None},
+        "environment": results["environment"],
     }
 
 
 def _sweep(place: Place, name: str, wanted: Wanted) -> list[str]:
-    """Trains or resumes one group, writes its records, and gives its errors."""
-    root, is_trial = place.root / name, wanted[0][1] in TRIAL_SEEDS
+    """Trains or resumes one sweep, writes its records, and gives its errors."""
+    root, protocol, is_trial = place.root / name, wanted[0][0].protocol, wanted[0][1] in TRIAL_SEEDS
     points = {arm: _point(place, arm, tuple(s for a, s in wanted if a == arm)) for arm, _ in wanted}
-    loader = cells.Loader(None, blind=is_trial)
-    planned = runner.plan(list(points.values()), root, loader)
+    loader = Loader(None, points[wanted[0][0]].experiment.run, blind=is_trial)
+    planned = cells.plan(list(points.values()), root, loader)
     kind, split = ("tune", "validation") if is_trial else ("sweep", "test")
     outcome = runner.run(planned, root, loader, jobs.launcher(None, root, {}), kind)
-    for arm, point in points.items():
-        for cell in planned.cells.get(point.label, ()):
-            if cell.name not in outcome.errors:
-                (path := place.store.path(arm, cell.seed)).parent.mkdir(parents=True, exist_ok=True)
-                workdir.write_json(path, _record(root / cell.folder, split, place.timed))
-    return [f"{wanted[0][0].protocol}/{cell}: {error}" for cell, error in outcome.errors.items()]
+    arms = {point.label: arm for arm, point in points.items()}
+    finished = (cell for cell in planned.cells if cell.folder.is_finished)
+    records = [_record(arms[cell.name], cell, split, place.timed) for cell in finished]
+    place.store.add(protocol, records, place.root / ".lock")
+    return [f"{protocol}/{cell}: {error}" for cell, error in outcome.errors.items()]
 
 
-def _groups(wanted: Wanted, full: bool) -> dict[str, Wanted]:
-    """The runs that differ only in their seeds and traced settings, by their workdir's name."""
+def _groups(wanted: Wanted) -> dict[str, Wanted]:
+    """A sweep for each protocol and method, and another for their trials, by its workdir's name."""
     groups: dict[str, list[tuple[Arm, int]]] = {}
     for arm, seed in wanted:
-        program = program_of(config.to_experiment(arm.resolve(full)), arm.method)
-        mark = cells.digest([program, seed in TRIAL_SEEDS])
-        groups.setdefault(f"{arm.protocol}-{arm.method}-{mark}", []).append((arm, seed))
+        kind = "trials" if seed in TRIAL_SEEDS else "tests"
+        groups.setdefault(f"{arm.protocol}-{arm.method}-{kind}", []).append((arm, seed))
     return dict(groups)
 
 
 def run(place: Place, wanted: Wanted, processes: int) -> None:
     """Reports the runs that failed in training once the others are made."""
-    groups, sweep = _groups(wanted, place.store.full), functools.partial(_sweep, place)
+    groups, sweep = _groups(wanted), functools.partial(_sweep, place)
     if processes == 1:
         errors = list(map(sweep, groups, groups.values()))
     else:
@@ -89,4 +88,4 @@ def run(place: Place, wanted: Wanted, processes: int) -> None:
         with ProcessPoolExecutor(processes, spawn, max_tasks_per_child=1) as pool:
             errors = list(pool.map(sweep, groups, groups.values()))
     if any(errors):
-        raise UserError("; ".join(error for own in errors for error in own))
+        raise UserError("; ".join(error for of_sweep in errors for error in of_sweep))

@@ -37,9 +37,9 @@ def section(store: Store) -> Section:
     rows, (figure, panels) = [], page.panels(len(PAIRS))
     for axes, pair in zip(panels, PAIRS, strict=True):
         for method in pair:
-            found = {k: runs for k, arm in LINES[method].items() if (runs := store.runs(arm)).seeds}
-            axes.plot(list(found), [runs.acc.mean() for runs in found.values()], "o-", label=method)
-            for value, runs in found.items():
+            made = {k: runs for k, arm in LINES[method].items() if (runs := store.runs(arm)).seeds}
+            axes.plot(list(made), [runs.acc.mean() for runs in made.values()], "o-", label=method)
+            for value, runs in made.items():
                 scores = map(page.spread, (runs.acc, runs.bwt, runs.seconds))
                 rows.append([f"`{method}`", f"{value:g}", *scores, page.seeds(runs)])
         axes.set(xlim=(min(PAIRS[pair]) / 2, 2 * max(PAIRS[pair])), xlabel="lambda")

@@ -79,12 +79,12 @@ def _table(store: Store, score: Score, theirs: Mapping[str, tuple[float, ...]]) 
     for name, row in sorted(ROWS.items(), key=lambda item: -_standing(store, item[1])):
         method = row.method
         ours = [score(store, row._replace(protocol=protocol)) for protocol in COLUMNS]
-        cells = [page.spread(own) for own in ours]
+        cells = [page.spread(scores) for scores in ours]
         if any(cell != "-" for cell in cells):
-            counts = (int(np.isfinite(own).sum()) for own in ours)
+            counts = (int(np.isfinite(scores).sum()) for scores in ours)
             notes = [f", n={n}" * (0 < n < len(ARMS[0].seeds_in(store.full))) for n in counts]
             listed = method in theirs and row != TUNED
-            papers = [f" ({own})" for own in theirs[method]] if listed else [""] * 3
+            papers = [f" ({figure})" for figure in theirs[method]] if listed else [""] * 3
             joined = map("".join, zip(cells, notes, papers, strict=True))
             rows.append([name, USES.get(method, ""), *joined])
     return page.table(("Method", "Uses", *(PROTOCOLS[name].title for name in COLUMNS)), rows)

@@ -20,8 +20,8 @@ def _is_positive_and_highest(store: Store) -> bool | None:
             return None
         return bool(fwt(store, ours).mean() > 0) and page.leads(store, fwt, [ours], METHODS[2:])
 
-    found = [on(stream) for stream in STREAMS]
-    return False if False in found else all(found) or None
+    verdicts = [on(stream) for stream in STREAMS]
+    return False if False in verdicts else all(verdicts) or None
 
 
 CLAIMS = [

@@ -52,6 +52,7 @@ def test_cifar100(make, form, tmp_path):
     assert "tensorflow" not in sys.modules
 
 
+@pytest.mark.slow
 def test_thousands_of_examples_come_back_whole_and_in_order(tmp_path, rng):
     records = rng.integers(0, 100, (2500, 3074), np.uint8)
     contents = {"train.bin": records.tobytes(), "test.bin": records[::-1].tobytes()}
@@ -244,7 +245,7 @@ def test_data_that_changes_during_a_build_is_not_cached(tmp_path, monkeypatch):
 KILLED_IN_A_BUILD = """
 import os, sys
 from pathlib import Path
-from drsjax.data import builders, reading
+from drsjax.data.sources import builders, reading
 builders._PART_BYTES, generate, calls = 3 * 3072, builders.DrsjaxImages._generate_examples, []
 def dying(self, *columns):
     calls.append(1)

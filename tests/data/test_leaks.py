@@ -133,6 +133,7 @@ def test_a_test_label_changes_nothing_that_trains(scenario):
     )
 
 
+@pytest.mark.slow
 def test_a_test_example_of_another_tasks_class_is_scored_by_that_class():
     arrays = toy.arrays((40,) * 4)
     arrays |= {"task_train": arrays["y_train"] // 2, "task_test": arrays["y_test"] // 2}

@@ -57,6 +57,7 @@ def test_a_column_that_only_a_sample_finds_constant():
     assert statistics.ravel().tolist() == pytest.approx([0, 5, 0])
 
 
+@pytest.mark.slow
 def test_both_hold_through_extend_and_predict(rng, tmp_path):
     x = columns(rng) * [1, 1e-3, 1e4, 1] + [1.7e9, 1.7e9, 0, 0]
     x[TASK == 0, 1] = 0

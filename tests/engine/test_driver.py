@@ -18,6 +18,7 @@ UNEVEN = data.from_arrays(**toy.arrays((10, 60, 25, 40, 15, 50, 20)))
     ("name", "settings"),
     [("drs_kfac", {"inner_steps": 3}), ("drs_paper", {"inner_steps": 2, "prox_g_steps": 1})],
 )
+@pytest.mark.slow
 def test_a_vmapped_seed_agrees_with_a_lone_one(name, settings):
     train = TrainSettings(epochs=2, batch_size=16, crop=1, flip=True)
     options = {"dataset": UNEVEN, "train": train, **settings}
@@ -35,6 +36,7 @@ def test_a_vmapped_seed_agrees_with_a_lone_one(name, settings):
 
 
 @pytest.mark.parametrize("block_size", [1, 7, 100])
+@pytest.mark.slow
 def test_the_budget_does_not_depend_on_the_block_size(block_size):
     driver = toy.driver(
         "finetune",
@@ -110,7 +112,7 @@ def test_a_sampled_pass_is_scaled_to_the_whole_task():
 @pytest.mark.parametrize("schedule", ["cosine", "constant"])
 def test_our_adam_is_optaxs_and_ignores_padding(schedule, rng):
     rate = optax.cosine_decay_schedule(0.02, 5) if schedule == "cosine" else 0.02
-    ours = base.adam(base.Context(None, 1, 0.01), base.MethodSettings(2.0, schedule))
+    ours = base.adam(base.Context(None, 1, 0.01, toy.TRAIN), base.MethodSettings(2.0, schedule))
     plain, params = optax.adam(rate), {"w": jnp.zeros(4)}
     state, plain_state = ours.init(params), plain.init(params)
     for step in range(-2, 5):

@@ -21,6 +21,8 @@ from drsjax.engine import capacity, feed, placement
 from drsjax.settings import TrainSettings
 from drsjax.store import checkpoints
 
+pytestmark = pytest.mark.slow
+
 # Ten tasks of unequal sizes, so that two of them are much smaller than the dataset.
 MANY_TASKS = {
     "dataset": data.from_arrays(**toy.arrays(range(20, 40))),
@@ -96,7 +98,7 @@ def test_the_next_task_is_loaded_ahead_and_no_more_are_held(monkeypatch):
     source = feed.TaskFeed(Examples(*dataset[:2]), driver.placement, driver.schedule, "train")
     for task, indices in enumerate(driver.schedule.streams[0].train):
         images = np.asarray(source.examples(0, task).images)[0]
-        places = source.places(0, task, indices[::-1])
+        places = source.indices(0, task, np.arange(len(indices))[::-1])
         np.testing.assert_array_equal(images[places], dataset.x_train[indices[::-1]])
         assert list(source._held) == [(0, t) for t in (task, task + 1) if t < 10]
     assert loads == list(range(10))
@@ -134,8 +136,8 @@ sys.exit(cli.main(sys.argv[2:]))
 def test_seeds_shard_unevenly_and_resume_on_other_device_counts(toy_npz, tmp_path):
     def flags(name, at_once):
         extra = "seeds=0,1,2,3,4", "run.checkpoint_seconds=0", f"run.seeds_at_once={at_once}"
-        extra += "train.epochs=4", "drs_kfac.inner_steps=10"
-        return [*toy.flags(toy_npz, tmp_path / name, "drs_kfac"), *(f"--config.{e}" for e in extra)]
+        extra += ("train.epochs=4",)
+        return [*toy.flags(toy_npz, tmp_path / name, "finetune"), *(f"--config.{e}" for e in extra)]
 
     for count, at_once, stop, status, shards in ((2, 8, 4, 130, "2 3 1"), (4, 1, -1, 0, "3 1 2")):
         command = [sys.executable, "-c", ON_DEVICES, str(stop), *flags("sharded", at_once)]
@@ -143,11 +145,11 @@ def test_seeds_shard_unevenly_and_resume_on_other_device_counts(toy_npz, tmp_pat
         done = subprocess.run(command, env=environment, capture_output=True, text=True)
         assert done.returncode == status, done.stderr
         assert f"shards {shards}" in done.stdout
-    assert "Resuming drs_kfac in task 2 of 3" in done.stdout
+    assert "Resuming finetune in task 2 of 3" in done.stdout
 
     assert cli.main(flags("plain", 1)) == 0
-    folders = [tmp_path / name / "drs_kfac" for name in ("sharded", "plain")]
-    found, expected = (ocp.load(checkpoints.latest(f / "checkpoints")) for f in folders)
+    folders = [tmp_path / name / "finetune" for name in ("sharded", "plain")]
+    found, expected = (ocp.load(checkpoints.newest_first(f / "checkpoints")[0]) for f in folders)
     for name in (name for name in expected if name.startswith(("state.params", "state.heads"))):
         np.testing.assert_allclose(found[name], expected[name], atol=5e-3)
     found, expected = (json.loads((f / "results.json").read_text())["acc"] for f in folders)

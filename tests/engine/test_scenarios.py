@@ -127,6 +127,7 @@ def test_the_batches_that_a_learner_receives(name, kind, scenario):
 
 
 @pytest.mark.parametrize("name", [name for name in toy.PAPER_METHODS if name != "single"])
+@pytest.mark.slow
 def test_each_method_learns_on_a_shared_head(name):
     train = TrainSettings(epochs=16, batch_size=16, learning_rate=3e-3)
     driver = toy.driver(

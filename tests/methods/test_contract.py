@@ -19,21 +19,49 @@ from drsjax.methods.contract import Contract
 from drsjax.store import metrics
 
 
-def failures(name, **options):
-    return {own.check: own.detail for own in api.check(name, **options) if own.passed is False}
+def failures(name):
+    return {verdict.check for verdict in api.check(name) if verdict.passed is False}
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_keeps_the_contract(name):
-    assert not failures(name)
+NEED_THE_TASK = "single", "hat", "wsn", "ibpcl", "ban"
+# By check, the methods that it does not apply to. Any other that skips it has lapsed.
+EXEMPT = {
+    "its invariant holds": ("finetune", "joint"),
+    "reduces to a base case": (
+        *("finetune", "single", "joint", "drs_paper", "tag", "upgd"),
+        *("hat", "ibpcl", "ban", "sbmcl"),
+    ),
+    "finished heads stay put": ("joint", "lwf", "replay", "agem", "pocl"),
+}
 
 
-def test_every_method_with_a_mechanism_has_an_invariant():
-    lacking = {name for name in METHODS if methods.contract_of(name).invariant is None}
-    assert lacking == {"finetune", "joint"}
+def cases():
+    """`make test` takes ours in every scenario, and each other method in one, by turns."""
+    for number, name in enumerate(METHODS):
+        scenarios = ["task"] if name in NEED_THE_TASK else ["task", "domain", "class"]
+        for scenario in scenarios:
+            is_due = name == "drs_kfac" or scenario == scenarios[number % len(scenarios)]
+            yield pytest.param(name, scenario, marks=() if is_due else pytest.mark.exhaustive)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "scenario"), cases())
+def test_keeps_the_contract(name, scenario):
+    verdicts = api.check(name, scenario=scenario)
+    assert [verdict for verdict in verdicts if verdict.passed is False] == []
+    exempt = {check for check, names in EXEMPT.items() if name in names}
+    exempt |= set() if scenario == "task" else {"finished heads stay put"}
+    assert {verdict.check for verdict in verdicts if verdict.passed is None} == exempt
+
+
+def test_only_those_methods_need_the_task():
+    context = toy.problem().context
+    built = {name: module.build(context, module.Settings()) for name, module in METHODS.items()}
+    assert {name for name, method in built.items() if method.needs_task_id} == set(NEED_THE_TASK)
 
 
 @pytest.mark.usefixtures("registry")
+@pytest.mark.slow
 def test_finds_a_penalty_that_is_always_zero(capsys):
     def build(context, settings):
         return l2.build(context, dataclasses.replace(settings, stability=0.0))
@@ -46,6 +74,7 @@ def test_finds_a_penalty_that_is_always_zero(capsys):
 
 
 @pytest.mark.usefixtures("registry")
+@pytest.mark.slow
 def test_finds_other_faults():
     offsets = np.random.default_rng(0)
 
@@ -57,10 +86,14 @@ def test_finds_other_faults():
             params = jax.tree.map(lambda w: w * (1 + 0.01 * offset), state.params)
             return state._replace(params=params, heads=optax.tree.scale(0.9, state.heads))
 
-        return plain._replace(end_task=end_task)
+        def predict(state, task_id, images):
+            return plain.predict(state, task_id, images - images.mean() / 9)
+
+        return plain._replace(end_task=end_task, predict=predict)
 
     methods.register("sloppy", build, l2.Settings, Contract(lambda trial: False))
-    assert failures("sloppy").keys() == {
+    assert failures("sloppy") == {
+        "a prediction ignores the rest of its batch",
         "its invariant holds",
         "reduces to finetune",
         "a vmapped seed agrees with a lone one",
@@ -105,6 +138,7 @@ def trained(name, **settings):
 
 
 @pytest.mark.parametrize("name", toy.PAPER_METHODS)
+@pytest.mark.slow
 def test_learns_on_the_papers_model(name):
     accuracy = trained(name)[1]
     learned = accuracy[0, -1] if name == "joint" else accuracy[0].diagonal()
@@ -112,6 +146,7 @@ def test_learns_on_the_papers_model(name):
 
 
 @pytest.mark.parametrize("name", ["kl_summed", "renyi_summed", "kfac_summed"])
+@pytest.mark.slow
 def test_a_summed_penalty_acts_and_at_zero_is_finetuning(name):
     plain, on, off = (
         history[-1].params["encoder"]["mean"]["kernel"]

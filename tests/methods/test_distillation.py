@@ -19,6 +19,7 @@ SETTINGS = drs_kfac.Settings(distillation=3.0, temperature=4.0, stability=0.0)
 
 
 @pytest.mark.parametrize("scenario", ["task", "class"])
+@pytest.mark.slow
 def test_is_the_mean_divergence_of_what_earlier_tasks_learned(scenario, rng):
     """After two tasks of three, on heads whose third output only some tasks have."""
     dataset = data.from_arrays(**toy.arrays((40,) * 7))
@@ -27,7 +28,8 @@ def test_is_the_mean_divergence_of_what_earlier_tasks_learned(scenario, rng):
     problem = problems.build(dataset, dealing, network, toy.TRAIN, [0])
     driver, model = problem.driver("drs_kfac", SETTINGS, RunSettings()), problem.context.model
     state = toy.seed(toy.run(driver, 2)[0][-1], 0)
-    picks, table = take(driver.schedule.block(0, 2, 1)[0], 0), driver.schedule.seed(0, 2).table
+    picks, table = take(driver.schedule.block(0, 2, 1).picks, 0), driver.schedule.slot(0, 2).table
+    picks = picks._replace(indices=problem.streams[0].train[2][picks.indices])
     some = jax.jit(batch.gather)(batch.Examples(*dataset[:2]), table, picks, jax.random.key(0))
 
     @jax.jit

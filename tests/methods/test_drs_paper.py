@@ -11,6 +11,7 @@ from drsjax.batch import Batch
 from drsjax.methods import base
 from drsjax.methods.drs import drs_paper, latent
 from drsjax.models import Output
+from drsjax.settings import TrainSettings
 
 KEY = jax.random.key(0)
 MODEL = models.build(toy.MODEL, (4, 4, 3), 2)
@@ -53,11 +54,12 @@ def test_aggregates_match_numerical_densities(kind):
     [{}, {"loss_scale": "sum"}, {"warm_start": True, "reflect_decoder": True}],
     ids=["as written", "sum", "textbook"],
 )
+@pytest.mark.slow
 def test_steps_follow_algorithm_1(changes):
     settings = drs_paper.Settings(
         **{"loss_scale": "mean", **changes}, inner_steps=3, rate_factor=1, prox_g="exact"
     )
-    method = drs_paper.build(base.Context(MODEL, 2, 1e-2), settings)
+    method = drs_paper.build(base.Context(MODEL, 2, 1e-2, TrainSettings()), settings)
     task, block = base.Task(0, 40, KEY), make_block(3)
     state = jax.jit(lambda: method.begin_task(method.init(KEY), task)._replace(memory=PRIOR))()
     scale = 40 if settings.loss_scale == "sum" else 1
@@ -95,6 +97,7 @@ def test_steps_follow_algorithm_1(changes):
         chex.assert_trees_all_equal(state.u["decoder"], start["decoder"])
 
 
+@pytest.mark.slow
 def test_the_biases_carry_the_exact_prox():
     params, batch, settings = jax.jit(MODEL.init)(KEY), make_block(2), drs_paper.Settings()
     params["encoder"]["log_std"]["kernel"] = 0.1 * params["encoder"]["mean"]["kernel"]
@@ -108,6 +111,7 @@ def test_the_biases_carry_the_exact_prox():
     )
 
 
+@pytest.mark.slow
 def test_gradient_prox_descends_from_an_infinite_divergence():
     params, block = jax.jit(MODEL.init)(KEY), toy.seed(make_block(1), np.zeros(30, int))
     settings = drs_paper.Settings(prox_g_rate=0.1)
@@ -120,6 +124,7 @@ def test_gradient_prox_descends_from_an_infinite_divergence():
     assert np.isfinite(after)
 
 
+@pytest.mark.slow
 def test_the_other_readings_train_and_the_prior_is_the_last_tasks_aggregate():
     options = {"aggregate": "moments", "prox_g": "gradient", "inner_steps": 16, "prox_g_steps": 2}
     driver = toy.driver("drs_paper", rate_factor=2.0, **options)

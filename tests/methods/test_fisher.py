@@ -7,10 +7,12 @@ import pytest
 import toy
 
 from drsjax import curvature, data, divergence, kronecker
-from drsjax.methods.drs import fisher, kfac_summed
+from drsjax.methods.drs import fisher
 from drsjax.models import Output
 from drsjax.settings import DataSettings, TrainSettings
 from drsjax.store import metrics
+
+pytestmark = pytest.mark.slow
 
 KEYS = jax.random.split(jax.random.key(0), 40_000)
 
@@ -59,8 +61,8 @@ def test_the_prox_is_stationary_for_the_summed_penalty(float64, rng):
     merged = curvature.Fisher({"layer": pair}, {"scale": rng.uniform(size=3)})
     anchor, v = tree(), tree()
     x = curvature.fisher_prox(v, 0.5, fisher=merged, weight=1.0, center=anchor)
-    memory = kfac_summed.densify(fisher.Memory(anchor, None, merged))
-    value, gradient = jax.value_and_grad(kfac_summed.penalty, 1)(memory, x)
+    memory = fisher.densify(curvature.Memory(anchor, None, merged))
+    value, gradient = jax.value_and_grad(fisher.quadratic, 1)(memory, x)
     x, v, anchor, gradient = (jax.flatten_util.ravel_pytree(t)[0] for t in (x, v, anchor, gradient))
     np.testing.assert_allclose(0.5 * gradient, v - x)
     assert value == pytest.approx(gradient @ (x - anchor) / 2)

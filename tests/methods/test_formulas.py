@@ -155,6 +155,6 @@ def test_one_pull_stands_for_one_a_task(rng):
         return {"encoder": values, "decoder": {}}
 
     pulls = [diagonal.Pull(tree(rng.normal(size=5)), tree(np.arange(5.0) * n)) for n in (1, 3)]
-    params, slope = tree(rng.normal(size=5)), jax.jit(jax.grad(diagonal.penalty, 1))
+    params, slope = tree(rng.normal(size=5)), jax.jit(jax.grad(diagonal.quadratic, 1))
     wanted = sum(p.weights["encoder"] * (params["encoder"] - p.anchor["encoder"]) for p in pulls)
     np.testing.assert_allclose(slope(ewc.added(*pulls), params)["encoder"], wanted, rtol=1e-5)

@@ -11,6 +11,9 @@ from drsjax import api, batch
 from drsjax.methods import base
 from drsjax.methods.drs import fisher
 from drsjax.methods.parts import muon
+from drsjax.settings import TrainSettings
+
+CONTEXT = base.Context(None, 1, 0.01, TrainSettings())
 
 
 @pytest.mark.parametrize("shape", [(40, 7), (7, 40), (12, 12), (30, 1)])
@@ -35,6 +38,7 @@ def test_polar_leaves_a_vanishing_gradient_small(size, rng):
     assert np.abs(muon.polar(jnp.asarray(size * rng.normal(size=(6, 4)), jnp.float32))).max() < 1e-3
 
 
+@pytest.mark.slow
 def test_our_muon_is_optaxs_on_hidden_kernels_and_adam_elsewhere_and_ignores_padding(rng):
     def draw():
         def layer(*shape):
@@ -61,7 +65,7 @@ def test_our_muon_is_optaxs_on_hidden_kernels_and_adam_elsewhere_and_ignores_pad
     )
     theirs = optax.chain(optax.trace(0.9, nesterov=True), theirs)  # Its own corrects the bias.
     adam = optax.adam(optax.linear_schedule(0.02, 0, 5))
-    ours = muon.muon(base.Context(None, 1, 0.01), base.MethodSettings(2.0, "linear"))
+    ours = muon.muon(CONTEXT, base.MethodSettings(2.0, "linear"))
     state, their_state, adam_state = (own.init(params) for own in (ours, theirs, adam))
     update, their_update = jax.jit(ours.update), jax.jit(theirs.update)
     for step in range(-2, 5):
@@ -82,15 +86,17 @@ def test_our_muon_is_optaxs_on_hidden_kernels_and_adam_elsewhere_and_ignores_pad
 def test_decay_leads_to_the_anchor_only_when_asked_and_after_a_task(decay_to, task, distance):
     anchor = {"encoder": {"Dense_0": {"kernel": jnp.full((2, 2), 2.0)}}}
     params = jax.tree.map(lambda w: w + 1, anchor) | {"head": {"bias": jnp.ones(2)}}
-    settings = fisher.FisherSettings(schedule="constant", decay_to=decay_to)
-    plain = muon.muon(base.Context(None, 2, 0.01), settings)
-    ours = fisher.decaying(plain, settings, Mock(anchor=anchor), Mock(id=task))
+    settings = fisher.FisherSettings(schedule="constant", optimizer="muon", decay_to=decay_to)
+    ours = fisher.optimizer(CONTEXT, settings)
+    now = batch.Batch(*[None] * 5, jnp.zeros(()), None)
+    extra = {"batch": now, "memory": Mock(anchor=anchor), "task": Mock(id=task)}
     still = optax.tree.zeros_like(params)
-    updates, _ = ours.update(still, ours.init(params), params, batch=Mock(progress=jnp.zeros(())))
+    updates, _ = ours.update(still, ours.init(params), params, **extra)
     np.testing.assert_allclose(updates["encoder"]["Dense_0"]["kernel"], -0.008 * distance, 1e-5)
     assert not updates["head"]["bias"].any()
 
 
+@pytest.mark.slow
 def test_a_projection_holds_under_muon_and_its_decay():
     passed = {own.check for own in api.check("sgp", {"sgp.optimizer": "muon"}) if own.passed}
     assert passed >= {

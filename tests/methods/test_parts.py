@@ -15,7 +15,7 @@ from drsjax.methods.baselines import ban, hat
 from drsjax.methods.contract import flat
 from drsjax.methods.parts import buffer, diagonal, structure, units
 from drsjax.models import layers
-from drsjax.settings import ModelSettings
+from drsjax.settings import ModelSettings, TrainSettings
 
 KEY = jax.random.key(0)
 
@@ -36,7 +36,7 @@ def context(registry):
     def build(encoder=plain_cnn, shared_head=False):
         models.register_encoder("own", encoder)
         model = models.build(ModelSettings("own"), (4, 4, 1), 3, shared_head, latent=False)
-        return base.Context(model, 2, 1e-2)
+        return base.Context(model, 2, 1e-2, TrainSettings())
 
     return build
 
@@ -179,6 +179,7 @@ def test_si_shares_out_the_fall_in_the_loss(context, rng):
     assert flat(after.optimizer_state[1]).sum() == pytest.approx(float(fall), rel=0.05)
 
 
+@pytest.mark.slow
 def test_replay_and_distillation_keep_old_classes_in_a_shared_head():
     def first_task(name, **settings):
         own = {"num_tasks": 2, "dealing": {"scenario": "class"}, "rate_factor": 1.0, **settings}

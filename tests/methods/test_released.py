@@ -4,17 +4,25 @@ import hashlib
 import json
 from pathlib import Path
 
+import jax
 import pytest
 import toy
 
 from drsjax import config, methods
 from drsjax._trees import by_name
-from drsjax.engine import problems
 
 ROOT = Path(__file__).parents[2]
 
 # A checkpoint opens only under the same names and shapes. To change one, write a migration.
 LAYOUTS = {
+    "drs_kfac": "e7b87905",
+    "drs_paper": "2bf09925",
+    "finetune": "52735675",
+    "single": "ba948e1d",
+    "joint": "5a0c0f03",
+    "kl_summed": "e9a1d3f1",
+    "renyi_summed": "e9a1d3f1",
+    "kfac_summed": "f0b938e6",
     "drs_diagonal": "f3a850fc",
     "drs_l1": "f3a850fc",
     "l2": "197d51d1",
@@ -42,13 +50,14 @@ LAYOUTS = {
 
 def layout(name):
     method = toy.problem().method(name, methods.METHODS[name].Settings())
-    arrays = by_name(problems.state_shapes(method))
+    arrays = by_name(jax.eval_shape(method.init, jax.random.key(0)))
     listed = sorted((key, array.shape, array.dtype.name) for key, array in arrays.items())
     return hashlib.sha256(repr(listed).encode()).hexdigest()[:8]
 
 
-def test_each_baselines_state_keeps_its_layout():
-    assert {name: layout(name) for name in toy.BASELINES} == LAYOUTS
+@pytest.mark.slow
+def test_each_methods_state_keeps_its_layout():
+    assert {name: layout(name) for name in methods.METHODS} == LAYOUTS
 
 
 @pytest.mark.parametrize("benchmark", ["cifar100_small", "mnist_small"])

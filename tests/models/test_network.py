@@ -38,10 +38,10 @@ def test_parameter_counts(encoder, count):
 
 @pytest.mark.parametrize(
     ("encoder", "method"),
-    # drs_paper treats all encoders alike, and these two are slow to compile.
-    [(e, "drs_kfac") for e in DISTINCT]
-    + [(e, "drs_paper") for e in DISTINCT if e not in ("resnet18", "pyramid_narrow")],
+    # drs_paper treats all encoders alike, so it takes only the paper's.
+    [(e, "drs_kfac") for e in DISTINCT] + [(e, "drs_paper") for e in ("mlp", "paper_resnet")],
 )
+@pytest.mark.slow
 def test_every_encoder_takes_drs_steps(encoder, method):
     dataset = data.from_arrays(**toy.arrays((2,) * 4, side=MIN_IMAGE_SIZE.get(encoder, 4)))
     driver = toy.driver(
@@ -55,7 +55,7 @@ def test_every_encoder_takes_drs_steps(encoder, method):
     )
     states = driver.init()
     before = driver.to_host([state.params for state in states])
-    assert np.isfinite(driver.train(states, 0)).all()
+    assert np.isfinite([report.info.loss for report in driver.train(states, 0)]).all()
     change = optax.tree.sub(driver.to_host([state.params for state in states]), before)
     assert all(np.any(layer["bias"]) for layer in change["encoder"].values())
     driver.end_task(states, 0)

@@ -15,8 +15,9 @@ from scipy import stats
 from drsjax import api
 from drsjax.methods.drs import drs_paper
 from drsjax.reporting import comparisons, drawing, figures, gallery, tables
-from drsjax.runs.experiment import Experiment
-from drsjax.store import logs, metrics, variants, workdir
+from drsjax.settings import DataSettings, ModelSettings, TrainSettings
+from drsjax.store import files, logs, metrics, variants
+from drsjax.store.spec import RunSpec
 
 ODD = "=a_b <i>5% $\\x$ & [c]|*d*"
 
@@ -26,27 +27,31 @@ def write_run(folder, method, seeds, *, level=0.7, sha256="a" * 64, failed=(), *
     noise = [np.random.RandomState([seed, int(100 * level)]).rand(4, 4) for seed in seeds]
     accuracy = np.where(np.tri(4), level + 0.2 * np.array(noise), np.nan)
     accuracy[np.isin(seeds, failed), 1:] = np.nan
-    config = Experiment({method: drs_paper.Settings()}, tuple(seeds)).config(method)
+    shared = DataSettings(), ModelSettings(), TrainSettings()
+    config = RunSpec(method, dict(vars(drs_paper.Settings())), seeds, *shared, {}).config()
     for key, value in changes.items():
         section, name = key.split("__") if "__" in key else (method, key)
         config[section][name] = value
     scores = {key: getattr(metrics, key)(accuracy) for key in ("acc", "bwt", "forgetting")}
     scores = {k: v.tolist() for k, v in (scores | {"accuracy": accuracy}).items()}
     scores = json.loads(json.dumps(scores).replace("NaN", "null"))
-    data = {"name": "x", "num_classes": 8, "num_train": 9, "num_test": 9, "official_size": None}
+    data = {"name": "x", "num_classes": 8, "num_train": 9, "num_test": 9, "num_test_copies": 0}
+    data |= dict.fromkeys(("official_size", "extends", "meta_sha256", "class_names"))
+    data |= {"task_names": [], "earlier_settings": []}
     content = {
         **{"method": method, "seeds": list(seeds), "chance": 0.5, **scores, "validation": scores},
         "failed": [{"seed": seed, "task": 2} for seed in failed],
         "gradient_evaluations": [40] * len(seeds),
         "bytes_kept": 1234,
+        "scenario": "task-incremental",
+        **dict.fromkeys(("task_classes", "task_sizes", "task_chance"), [[None] * 4] * len(seeds)),
         "config": config,
         "data": data | {"sha256": sha256},
         "task_names": [["[first]", ODD, "-1+2", "@b"]] * len(seeds),
         "environment": {"device": "cpu", "drsjax": "0", "jax": "0"},
     }
-    folder.mkdir(parents=True)
-    workdir.write_json(folder / "results.json", content)
-    workdir.write_json(folder / "timing.json", {"seconds": 10.0 * len(seeds)})
+    files.write_json(folder / "results.json", content)
+    files.write_json(folder / "timing.json", {"seconds": 10.0 * len(seeds)})
     rows = [logs.Row(seeds[0], task, step, 1, 1, 1 / step) for task in (1, 2) for step in (5, 10)]
     logs.write(folder / "steps.csv", rows)
     return accuracy
@@ -113,7 +118,7 @@ def test_the_page_is_self_contained_and_has_every_figure(made):
         assert np.asarray(Image.open(out / f"{name}.png")).std() > 5
     assert "seed 2 diverged" in page
     for path in out.iterdir():
-        assert re.search(rb'drsjax format 1|"format": 1|,format\n', path.read_bytes()), path
+        assert re.search(rb'drsjax format 2|"format": 2|,format\n', path.read_bytes()), path
 
 
 def test_names_stay_text(made):
@@ -141,7 +146,7 @@ def test_names_stay_text(made):
 
 def test_any_name_survives_markdown_and_csv(rng):
     names = ["".join(rng.choice(list("a_*`<>&;#|\\[]()!~=-+@\",'%$"), 8)) for _ in range(300)]
-    table = tables.Table("", "", "", ["Name"], [[name] for name in names])
+    table = tables.Table(["Name"], [[name] for name in names])
     page = MarkdownIt().enable(["table", "strikethrough"]).render(tables.to_markdown(table))
     assert [html.unescape(c) for c in re.findall("<td[^>]*>([^<]*)</td>", page)] == names
     for name, (cell, _) in zip(

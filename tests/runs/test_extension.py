@@ -11,6 +11,8 @@ from PIL import Image
 from drsjax import api, cli
 from drsjax.errors import UserError
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = toy.settings(data__num_tasks="auto", train__crop=1, model__dropout=0.1)
 
 
@@ -100,7 +102,7 @@ def test_one_task_at_a_time(method, scenario, sizes, multiple, tmp_path):
 
 def test_after_dealt_classes_and_what_is_refused(tmp_path, capsys):
     old, new = tmp_path / "old", arrays((30,) * 4, (2, 2), [0, 1])
-    api.run("cifar100_small:finetune,joint", toy.settings(), arrays=toy.arrays(), workdir=old)
+    api.run(f"{toy.CONFIG}:finetune,joint", toy.settings(), arrays=toy.arrays(), workdir=old)
     with pytest.raises(UserError, match="already has a task called 1"):
         api.extend(old, new, workdir=tmp_path / "no")
     new["task"] = np.array(["x", "y"])[new["task"]]
@@ -123,27 +125,10 @@ def test_after_dealt_classes_and_what_is_refused(tmp_path, capsys):
         api.extend(old, new | {"x": 255 - new["x"]}, workdir=tmp_path / "new")
 
 
-def test_a_workdir_keeps_the_auto_epochs_of_0_3_0(tmp_path):
-    data, settings = arrays((150, 150, 400, 400), (2, 2), [0, 1]), SETTINGS | {"seeds": 0}
-    settings |= {"train.batch_size": 4, "data.revision": 1}
-    for epochs in (6, "auto"):  # 500 steps in the mean task, of 396 examples; the first needs 10
-        found = api.run(
-            "custom:finetune", settings | {"train.epochs": epochs}, arrays=data, workdir=tmp_path
-        )
-        assert found["finetune"]["config"]["train"]["epochs"] == 6
-
-
-def test_a_shared_head_of_0_3_0_keeps_its_width_and_its_places(tmp_path, interrupt_save):
-    settings = SETTINGS | {"seeds": 0, "data.scenario": "domain"}
+@pytest.mark.usefixtures("counter")
+def test_outputs_that_stand_for_places_keep_their_meaning(tmp_path):
     data, old = arrays((30,) * 4, (2, 2), [0, 1]), tmp_path / "old"
-    interrupt_save(6)
-    with pytest.raises(KeyboardInterrupt):
-        api.run("custom:finetune", settings | {"data.output_multiple": 1}, arrays=data, workdir=old)
-    stored = json.loads((path := old / "finetune" / "run.json").read_text())
-    del stored["config"]["data"]["output_multiple"]
-    path.write_text(json.dumps(stored))
-    api.run("custom:finetune", settings, arrays=data, workdir=old)
-    assert api.load(old).state.params["decoder"]["output"]["bias"].shape == (2,)
+    api.run("custom:counter", SETTINGS | {"data.scenario": "domain"}, arrays=data, workdir=old)
     with pytest.raises(UserError, match="would change what the domain-incremental run's outputs"):
         api.extend(old, {key: data[key][:60] for key in "xy"}, workdir=tmp_path / "new")
 

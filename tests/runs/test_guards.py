@@ -48,6 +48,7 @@ def test_a_score_at_chance_is_pointed_out(run, words):
     assert bool(said) == bool(words)
 
 
+@pytest.mark.slow
 def test_chance_allows_for_imbalance(tmp_path, rng, capsys):
     y = np.arange(400) % 10 == 0
     arrays = {"x": rng.integers(0, 256, (400, 4, 4, 3)), "y": y}
@@ -61,6 +62,7 @@ def test_chance_allows_for_imbalance(tmp_path, rng, capsys):
 
 
 @pytest.mark.usefixtures("registry")
+@pytest.mark.slow
 def test_a_changed_plugin_is_refused(tmp_path):
     def register(activation):
         models.register_encoder("mine", lambda x, *_: activation(nn.Dense(8)(x)))
@@ -125,12 +127,14 @@ sys.exit(cli.main(sys.argv[1:]))
 """
 
 
+@pytest.mark.slow
 def test_a_checkpoint_without_room_gets_one_line_and_resumes(toy_npz, tmp_path):
     flags = toy.flags(toy_npz, tmp_path, "finetune")
     environment = os.environ | {"TQDM_DISABLE": "1", "JAX_ENABLE_COMPILATION_CACHE": "false"}
     command = [sys.executable, "-c", NO_ROOM, *flags]
     done = subprocess.run(command, capture_output=True, text=True, env=environment)
-    (line,) = done.stderr.splitlines()
+    line, *others = done.stderr.splitlines()
+    assert not others, done.stderr
     assert (done.returncode, "can't write a checkpoint" in line) == (1, True)
     assert toy.cli.main(flags) == 0
 

@@ -12,6 +12,8 @@ from drsjax.errors import UserError
 from drsjax.methods.baselines import sbmcl
 from drsjax.runs import meta
 
+pytestmark = pytest.mark.slow
+
 
 def other_classes(count=8, each=12):
     """Like the toy's, but grey, and of other pictures."""
@@ -37,6 +39,7 @@ def test_meta_trains_resumes_and_then_needs_no_meta_data(toy_npz, tmp_path, inte
     assert "Needs     sbmcl: meta-training" in capsys.readouterr().out
     interrupt_save(3)
     assert cli.main(flags(toy_npz, tmp_path / "cut", path)) == 130
+    path = path.rename(tmp_path / "moved.npz")
     assert cli.main(flags(toy_npz, tmp_path / "cut", path)) == 0
     assert "Resuming meta" in capsys.readouterr().out
     whole, cut = (toy.checkpoint(tmp_path / name / "sbmcl") for name in ("whole", "cut"))

@@ -21,6 +21,7 @@ from drsjax.settings import AUTO, DataSettings, ModelSettings, TrainSettings
 SMALL = {"seeds": np.arange(1), "train.epochs": np.int64(30), "model.decoder_width": 16}
 
 
+@pytest.mark.slow
 def test_a_folder_and_its_arrays_give_the_same_results_with_the_users_names(tmp_path):
     folder = formats.image_folder(tmp_path, "{task}/{split}/{name}")
     settings = SMALL | {"data.image_size": 12}
@@ -48,6 +49,7 @@ def test_a_folder_and_its_arrays_give_the_same_results_with_the_users_names(tmp_
     assert min(np.diagonal(found["accuracy"][0])) >= 0.9
 
 
+@pytest.mark.slow
 def test_custom_learns_feature_vectors_of_any_scale(tmp_path, rng):
     y = np.arange(400) % 4
     x = (4 * np.eye(4)[y] + rng.normal(size=(400, 4))) * [1e-5, 1, 1e5, 1] + [0, 1e3, 0, 0]
@@ -90,7 +92,7 @@ def test_inspect_lists_the_tasks_draws_them_and_trains_nothing(tmp_path, capsys)
     assert row.split()[:5] == ["1", "189", "21", "60", "6"]
     assert all(name in row for name in ("猫", r"\x1b[2Jred", "1e3"))
     assert [path.name for path in (tmp_path / "run").iterdir()] == ["tasks.png"]
-    assert Image.open(tmp_path / "run/tasks.png").info["Comment"] == "drsjax format 1"
+    assert Image.open(tmp_path / "run/tasks.png").info["Comment"] == "drsjax format 2"
 
 
 @pytest.mark.parametrize("num_labels", [2, 4])
@@ -113,6 +115,7 @@ def test_the_sheet_shows_every_class_as_the_task_arranges_it():
 
 
 @pytest.mark.parametrize("name", ["train/bear/a3.png", "photos.zip"])
+@pytest.mark.slow
 def test_a_bad_file_gets_one_line_from_the_real_command(name, tmp_path):
     path = formats.image_folder(tmp_path)
     path = formats.pack(path, "zip") if name == "photos.zip" else path

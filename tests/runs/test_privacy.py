@@ -13,6 +13,7 @@ from drsjax.settings import DataSettings
 
 
 @pytest.mark.parametrize("config", ["custom", "cifar100_small"])
+@pytest.mark.slow
 def test_inspect_and_run_write_only_the_workdir(config, tmp_path):
     make = formats.image_folder if config == "custom" else formats.cifar_binary
     settings = toy.settings(seeds=0, data__num_tasks=2, train__epochs=1, data__image_size=4)

@@ -9,6 +9,8 @@ import pytest
 from drsjax.errors import UserError
 from drsjax.sweeps import jobs
 
+pytestmark = pytest.mark.slow
+
 REPORT = "echo $CUDA_VISIBLE_DEVICES $XLA_PYTHON_CLIENT_PREALLOCATE"
 
 

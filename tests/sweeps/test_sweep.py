@@ -7,7 +7,6 @@ import threading
 import time
 from dataclasses import dataclass
 
-import chex
 import numpy as np
 import pytest
 import toy
@@ -16,15 +15,17 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from drsjax import api, cli, methods
 from drsjax.engine import capacity
 from drsjax.methods import METHODS, base, finetune
-from drsjax.runs import training
+from drsjax.runs import recording
 from drsjax.settings import setting
 from drsjax.store import logs
+
+pytestmark = pytest.mark.slow
 
 RATES = {"finetune.rate_factor": [0.25, 1]}
 
 
 def sweep(root, names="finetune", grid=RATES, executor=None, **changes):
-    spec, settings = f"cifar100_small:{names}", toy.settings(**changes)
+    spec, settings = f"{toy.CONFIG}:{names}", toy.settings(**changes)
     return api.sweep(
         spec, settings, grid=grid, arrays=toy.arrays(), workdir=root, executor=executor
     )
@@ -42,21 +43,21 @@ def original(tmp_path_factory):
 
 @pytest.fixture
 def trained(monkeypatch):
-    """The names of the cells of each batch that trains."""
-    found, train = [], training.train
+    """The names of the cells of each group that trains."""
+    names, train = [], recording.train
 
-    def recording(driver, folder, run, labels):
-        found.append([label.name for label in labels])
-        return train(driver, folder, run, labels)
+    def watched(driver, folder, run, labels, *start):
+        names.append([label.name for label in labels])
+        return train(driver, folder, run, labels, *start)
 
-    monkeypatch.setattr(training, "train", recording)
-    return found
+    monkeypatch.setattr(recording, "train", watched)
+    return names
 
 
 @toy.only_on_a_cpu
 def test_a_cell_is_the_plain_run_bit_for_bit(original, tmp_path):
     settings = toy.settings(seeds=1, finetune__rate_factor=1)
-    api.run("cifar100_small:finetune", settings, arrays=toy.arrays(), workdir=tmp_path)
+    api.run(f"{toy.CONFIG}:finetune", settings, arrays=toy.arrays(), workdir=tmp_path)
     folder = cell(original.workdir, "finetune/rate_factor=1-*/seed_1")
     for name in ("results.json", "steps.csv", "model.json", "run.json"):
         assert (folder / name).read_bytes() == (tmp_path / "finetune" / name).read_bytes()
@@ -91,7 +92,7 @@ def test_settings_and_seeds_share_one_vmapped_program(name, grid, tmp_path, monk
     last = json.loads((folders[-1] / "run.json").read_text())["config"]
     chosen = {k.replace(".", "__"): last[k.split(".")[0]][k.split(".")[1]] for k in grid}
     settings = toy.settings(seeds=1, **changes, **chosen)
-    api.run(f"cifar100_small:{name}", settings, arrays=toy.arrays(), workdir=tmp_path / "one")
+    api.run(f"{toy.CONFIG}:{name}", settings, arrays=toy.arrays(), workdir=tmp_path / "one")
     gaps = [np.abs(k - toy.checkpoint(tmp_path / "one" / name)[key]).mean() for k in kernels]
     assert min(gaps[:-1]) > 5 * gaps[-1], gaps
 
@@ -114,7 +115,7 @@ def test_only_missing_cells_run(original, tmp_path, trained):
     assert all(after[p] == before[p] for p in before if p.name == "results.json")
 
 
-def test_an_interrupted_batch_resumes_though_seeds_were_added(
+def test_an_interrupted_group_resumes_though_seeds_were_added(
     original, tmp_path, interrupt_save, trained, capsys
 ):
     interrupt_save(8)
@@ -172,8 +173,18 @@ def test_bad_input_gets_one_line_and_writes_nothing(flag, cause, toy_npz, tmp_pa
 
 
 def test_commands_keep_out_of_each_others_workdirs(original, toy_npz, capsys):
-    for command, cause in (("run", "holds a sweep"), ("tune", "belongs to `drsjax sweep`")):
-        assert cause in toy.refusal(capsys, toy.flags(toy_npz, original.workdir, "joint", command))
+    for command in ("run", "tune"):
+        flags = toy.flags(toy_npz, original.workdir, "joint", command)
+        assert "belongs to `drsjax sweep`" in toy.refusal(capsys, flags)
+
+
+def test_a_sweep_with_single_prints_forward_transfer(tmp_path, capsys):
+    results = sweep(tmp_path, "finetune,single", {}, seeds=0).results
+    ours, single = (np.diagonal(results[name]["accuracy"][0]) for name in ("finetune", "single"))
+    *_, headers, _, row, _ = capsys.readouterr().out.splitlines()
+    assert float(row.split()[headers.split().index("FWT")]) == round(
+        100 * (ours - single).mean(), 1
+    )
 
 
 def test_a_missing_extra_is_named(toy_npz, tmp_path, monkeypatch, capsys):
@@ -224,7 +235,7 @@ def test_tensorboard_reads_a_cells_logs(original):
     assert steps == [1, 2, 3]
     assert values[-1] == pytest.approx(original.results["finetune rate_factor=1"]["acc"][1])
     values = scalars(folder / "tensorboard", "train/loss")[1]
-    chex.assert_trees_all_close(values, [row.loss for row in logs.read(folder / "steps.csv")])
+    np.testing.assert_allclose(values, [row.loss for row in logs.read(folder / "steps.csv")], 1e-5)
 
 
 def test_tensorboard_has_each_step_once_after_a_resume(toy_npz, tmp_path, interrupt_save):

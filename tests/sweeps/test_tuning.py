@@ -13,7 +13,7 @@ SPACE = {"finetune.rate_factor": [1e-4, 1, 1e7]}
 
 def tune(root, arrays, names="finetune", trials=None, **changes):
     settings = toy.settings(**changes)
-    spec = f"cifar100_small:{names}"
+    spec = f"{toy.CONFIG}:{names}"
     return api.tune(spec, settings, trials=trials, space=SPACE, arrays=arrays, workdir=root)
 
 
@@ -22,6 +22,7 @@ def record(root, method="finetune"):
 
 
 @pytest.mark.parametrize("scenario", ["task", "class"])
+@pytest.mark.slow
 def test_test_labels_cannot_change_the_choice(scenario, tmp_path):
     """With given tasks and a shared head, they would otherwise decide which outputs compete."""
     arrays = toy.arrays()
@@ -43,6 +44,7 @@ def test_test_labels_cannot_change_the_choice(scenario, tmp_path):
     assert all(np.isnan(np.array(trial["accuracy"], float)).all() for trial in trials)
 
 
+@pytest.mark.slow
 def test_winners_run_on_fresh_seeds_and_only_they_are_reported(tmp_path):
     arrays = toy.arrays()
     first = tune(tmp_path, arrays, "finetune,joint", 1, seeds=(0, 100), joint__rate_factor=1e-4)
@@ -60,7 +62,7 @@ def test_winners_run_on_fresh_seeds_and_only_they_are_reported(tmp_path):
 
 
 def trials(space, count=None):
-    values = config.resolve("cifar100_small:drs_kfac,drs_paper,finetune", {})[1]
+    values = config.resolve(f"{toy.CONFIG}:drs_kfac,drs_paper,finetune", {})[1]
     return spaces.trials(values, space, count)
 
 
@@ -96,5 +98,5 @@ def test_a_small_space_is_tried_whole_and_sets_the_budget():
 def test_what_is_refused(options, changes, cause, tmp_path):
     with pytest.raises(UserError, match=cause):
         settings, root = toy.settings(**changes), tmp_path / "t"
-        api.tune("cifar100_small:finetune", settings, arrays=toy.arrays(), workdir=root, **options)
+        api.tune(f"{toy.CONFIG}:finetune", settings, arrays=toy.arrays(), workdir=root, **options)
     assert not root.exists()

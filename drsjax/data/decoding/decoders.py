@@ -17,7 +17,7 @@ from PIL import Image, PngImagePlugin
 from PIL.ExifTags import Base as Tag
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
-from drsjax.data.dataset import check_size
+from drsjax.data.dataset import Pixels, check_size
 from drsjax.data.decoding.files import MAX_FILE_BYTES
 from drsjax.errors import UserError, naming
 
@@ -36,7 +36,7 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, modul
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # It remarks on every odd tag.
 
 
-def _upright(pixels: np.ndarray, orientation: object) -> np.ndarray:
+def _upright(pixels: Pixels, orientation: object) -> Pixels:
     mirror, turns = _ORIENTATIONS.get(orientation, (0, 0))  # type: ignore[call-overload]
     return np.rot90(pixels[:, ::-1] if mirror else pixels, turns)
 
@@ -50,7 +50,7 @@ def _from_16_bits(values: np.ndarray) -> np.ndarray:
     return np.divide(values, 257, out=np.empty(values.shape, np.float32))
 
 
-def _over_white(bands: np.ndarray, white: float, premultiplied: bool = False) -> np.ndarray:
+def _over_white(bands: Pixels, white: float, premultiplied: bool = False) -> np.ndarray:
     """Applies the last band as alpha."""
     colours, alpha = bands[..., :-1], bands[..., -1:]
     if (alpha == white).all():
@@ -59,7 +59,7 @@ def _over_white(bands: np.ndarray, white: float, premultiplied: bool = False) ->
     return (colours if premultiplied else colours * opacity) + white * (1 - opacity)
 
 
-def _has_alpha(page: tifffile.TiffPage, bands: np.ndarray, white: float) -> bool:
+def _has_alpha(page: tifffile.TiffPage, bands: Pixels, white: float) -> bool:
     """Many programs call any fourth band alpha, or leave it unnamed, so its values must agree."""
     last = bands[..., -1]
     if page.extrasamples in ((), (EXTRASAMPLE.UNSPECIFIED,)):
@@ -72,13 +72,14 @@ def _has_alpha(page: tifffile.TiffPage, bands: np.ndarray, white: float) -> bool
     return True
 
 
-def _scientific_tiff(content: bytes) -> np.ndarray | None:
+def _scientific_tiff(content: bytes) -> Pixels | None:
     """A TIFF of more than 8 bits or with extra bands. It is None for one that Pillow reads."""
     with tifffile.TiffFile(io.BytesIO(content)) as tiff:
         # Thumbnails, the levels of a pyramid and masks are not pages of their own.
         pages = [page.aspage() for page in tiff.pages]
         page, *others = [page for page in pages if not page.is_reduced and not page.is_mask]
-        if (count := max(1 + len(others), (tiff.imagej_metadata or {}).get("images", 1))) > 1:
+        count = max(1 + len(others), (tiff.imagej_metadata or {}).get("images", 1))
+        if count > 1:
             raise UserError(f"has {count} pages; save them apart, or as the channels of an array")
         if (size := page.size // page.samplesperpixel) > MAX_PIXELS:
             raise Image.DecompressionBombError(f"it has {size:,} pixels, over {MAX_PIXELS:,}")
@@ -90,10 +91,8 @@ def _scientific_tiff(content: bytes) -> np.ndarray | None:
             space = PHOTOMETRIC(page.photometric).name
             raise UserError(f"is a {page.bitspersample}-bit {space} TIFF; save it as RGB or grey")
         check_size(page.nbytes, MAX_FILE_BYTES)
-        bands = page.asarray()
-        bands = (
-            np.moveaxis(bands, page.axes.index("S"), -1) if "S" in page.axes else bands[..., None]
-        )
+        bands, axis = page.asarray(), page.axes.find("S")
+        bands = np.moveaxis(bands, axis, -1) if axis >= 0 else bands[..., None]
         orientation = page.tags.valueof(Tag.Orientation)
     if bands.ndim != 3:
         raise UserError("is a volume of several slices; save them apart")
@@ -112,7 +111,7 @@ def _scientific_tiff(content: bytes) -> np.ndarray | None:
     return _upright(bands, orientation)
 
 
-def _deep_colour(image: Image.Image, content: bytes) -> np.ndarray | None:
+def _deep_colour(image: Image.Image, content: bytes) -> Pixels | None:
     """The 16-bit bands of a colour file that has more than 8 bits in each, or else None."""
     if image.mode not in ("RGB", "RGBA", "LA"):
         return None
@@ -136,7 +135,7 @@ def _pillow_pixels(image: Image.Image) -> np.ndarray:
     return np.asarray(image.convert("L" if image.mode in ("1", "L") else "RGB"))
 
 
-def _ordinary(content: bytes) -> np.ndarray:
+def _ordinary(content: bytes) -> Pixels:
     image = Image.open(io.BytesIO(content), formats=_FORMATS)
     # A JPEG's further frames are previews, depth or gain maps.
     if image.format not in ("MPO", "TIFF") and (count := getattr(image, "n_frames", 1)) > 1:
@@ -151,7 +150,7 @@ def _ordinary(content: bytes) -> np.ndarray:
     return _upright(pixels, orientation)
 
 
-def decode(content: bytes, name: object) -> np.ndarray:
+def decode(content: bytes, name: object) -> Pixels:
     """The image as a viewer shows it: upright, and over white where it is transparent.
 
     It is grey or RGB, with any further bands of a TIFF. White is 255: in uint8 or, for more than 8

@@ -11,14 +11,15 @@ import tarfile
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple, TypeVar
 
 from drsjax.data.dataset import check_size
 from drsjax.errors import UserError, naming
 
 Wanted = Callable[[PurePosixPath], bool]
+_Key = TypeVar("_Key", str, tuple[str, ...])
 
 MAX_FILE_BYTES = 4 * 2**30  # The largest official file, a batch of ImageNet at 64x64, is 1.5 GiB.
 _MAX_HASHED_BYTES = 2 * 2**30
@@ -58,9 +59,21 @@ class Listing(NamedTuple):
     files: list[File]
     folders: list[PurePosixPath]
 
+    def by_key(self, wanted: Wanted, key: Callable[[PurePosixPath], _Key]) -> dict[_Key, File]:
+        """One wanted file for each key, in the keys' order.
+
+        A second, as in an archive beside its folder, must equal the first.
+        """
+        chosen: dict[_Key, File] = {}
+        for file in (file for file in self.files if wanted(file.name)):
+            first = chosen.setdefault(key(file.name), file)
+            if first is not file and (first.size != file.size or first.read() != file.read()):
+                raise UserError(f"holds both {first.name} and {file.name}; give the folder of one")
+        return dict(sorted(chosen.items()))
+
     def only(self, name: str) -> File | None:
         """The one file called `name`, at any depth."""
-        return by_key((file for file in self.files if file.name.name == name), lambda _: 0).get(0)
+        return self.by_key(lambda path: path.name == name, lambda path: path.name).get(name)
 
 
 @contextlib.contextmanager
@@ -69,16 +82,6 @@ def reading() -> Iterator[None]:
         yield
     except READ_ERRORS as error:
         raise UserError(f"can't be read to its end: {error}") from error
-
-
-def by_key(found: Iterable[File], key: Callable[[PurePosixPath], Hashable]) -> dict[Any, File]:
-    """One file for each key. A second, as in an archive beside its folder, must equal the first."""
-    chosen: dict[Hashable, File] = {}
-    for file in found:
-        first = chosen.setdefault(key(file.name), file)
-        if first is not file and (first.size != file.size or first.read() != file.read()):
-            raise UserError(f"holds both {first.name} and {file.name}; give the folder of one")
-    return chosen
 
 
 def is_archive(name: PurePosixPath) -> bool:
@@ -113,14 +116,15 @@ def on_disk(path: Path, wanted: Wanted) -> dict[PurePosixPath, Path]:
     if not path.is_dir():
         name = _name(path.name)
         return {name if wanted(name) and not is_archive(name) else PurePosixPath(): path}
-    found: dict[PurePosixPath, Path] = {}
+    paths: dict[PurePosixPath, Path] = {}
     with reading():
-        for name, entry in ((_name(name), entry) for name, entry in _walk(path)):
+        for text, entry in _walk(path):
+            name = _name(text)
             if entry.is_dir():
-                found[name] = entry
-            elif wanted(name) and found.setdefault(name, entry) != entry:
+                paths[name] = entry
+            elif wanted(name) and paths.setdefault(name, entry) != entry:
                 raise UserError(f"holds two files whose names both read {name}")
-    return found
+    return paths
 
 
 def digest(paths: Mapping[PurePosixPath, Path]) -> str:
@@ -130,7 +134,7 @@ def digest(paths: Mapping[PurePosixPath, Path]) -> str:
         stats = {name: path.stat() for name, path in paths.items() if not path.is_dir()}
         small = sum(stat.st_size for stat in stats.values()) <= _MAX_HASHED_BYTES
         for name, path in paths.items():
-            mark: Any = None
+            mark: object = None
             if stat := stats.get(name):
                 mark = stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino
             if stat and small:
@@ -140,7 +144,7 @@ def digest(paths: Mapping[PurePosixPath, Path]) -> str:
     return total.hexdigest()
 
 
-_Entry = tuple[PurePosixPath, int, Callable[[], IO[bytes]] | None]  # None marks a folder.
+_Member = tuple[PurePosixPath, int, Callable[[], IO[bytes]] | None]  # None marks a folder.
 
 
 def _zip_name(info: zipfile.ZipInfo) -> str:
@@ -151,14 +155,14 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
     return info.filename
 
 
-def _zip_entries(archive: zipfile.ZipFile) -> Iterator[_Entry]:
+def _zip_members(archive: zipfile.ZipFile) -> Iterator[_Member]:
     for info in archive.infolist():
         is_folder = info.filename.endswith(("/", "\\"))
         opener = None if is_folder else functools.partial(archive.open, info)
         yield _name(_zip_name(info)), info.file_size, opener
 
 
-def _tar_entries(path: Path, wanted: Wanted) -> Iterator[_Entry]:
+def _tar_members(path: Path, wanted: Wanted) -> Iterator[_Member]:
     """A tar can be read only in order, so its wanted files are kept in memory."""
     with tarfile.open(path) as tar:
         for member in tar:
@@ -167,40 +171,41 @@ def _tar_entries(path: Path, wanted: Wanted) -> Iterator[_Entry]:
             if member.isdir():
                 yield name, 0, None
             elif wanted(name) and not _is_litter(name):
-                if not (member.isfile() or member.islnk()) or not (file := tar.extractfile(member)):
+                file = tar.extractfile(member) if member.isfile() or member.islnk() else None
+                if not file:
                     raise UserError(f"holds {name} as a link, not as a file")
-                content = File(name, member.size, lambda: file).read()
+                content = File(name, member.size, lambda: file).read()  # noqa: B023
                 yield name, len(content), functools.partial(io.BytesIO, content)
         # tarfile stops quietly at a cut or damaged header. A whole tar ends in blocks of zeros.
         if tar.fileobj.read(2**20)[: tarfile.BLOCKSIZE] != bytes(tarfile.BLOCKSIZE):
             raise EOFError("the archive is truncated or damaged")
 
 
-def _entries(path: Path, wanted: Wanted, stack: contextlib.ExitStack) -> Iterator[_Entry]:
+def _members(path: Path, wanted: Wanted, stack: contextlib.ExitStack) -> Iterator[_Member]:
     if tarfile.is_tarfile(path):
-        return _tar_entries(path, wanted)
+        return _tar_members(path, wanted)
     if zipfile.is_zipfile(path):
-        return _zip_entries(stack.enter_context(zipfile.ZipFile(path)))
+        return _zip_members(stack.enter_context(zipfile.ZipFile(path)))
     raise UserError("is not a folder, an .npz or a whole zip or tar archive")
 
 
 @contextlib.contextmanager
 def listing(paths: Mapping[PurePosixPath, Path], wanted: Wanted) -> Iterator[Listing]:
     """Lists `paths`, with each archive among them as a folder. Files open within the context."""
-    entries: list[_Entry] = []
+    members: list[_Member] = []
     with contextlib.ExitStack() as stack:
         for name, path in paths.items():
             with naming(name, " ") if name.name else contextlib.nullcontext(), reading():
                 if path.is_dir():
-                    entries.append((name, 0, None))
+                    members.append((name, 0, None))
                 elif name.name and not is_archive(name):
-                    entries.append((name, path.stat().st_size, functools.partial(io.FileIO, path)))
+                    members.append((name, path.stat().st_size, functools.partial(io.FileIO, path)))
                 else:
-                    entries += [
+                    members += [
                         (name / inner, size, opener)
-                        for inner, size, opener in _entries(path, wanted, stack)
+                        for inner, size, opener in _members(path, wanted, stack)
                         if not _is_litter(inner) and (not opener or wanted(inner))
                     ]
-        entries.sort(key=lambda entry: str(entry[0]))
-        found = [File(name, size, opener) for name, size, opener in entries if opener]
-        yield Listing(found, [name for name, _, opener in entries if not opener])
+        members.sort(key=lambda member: str(member[0]))
+        files = [File(name, size, opener) for name, size, opener in members if opener]
+        yield Listing(files, [name for name, _, opener in members if not opener])

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from drsjax.data.dataset import Dataset, check_size
+from drsjax.data.dataset import Dataset, Images, Pixels, check_size
 from drsjax.data.decoding import decoders
 from drsjax.data.decoding.files import File
 from drsjax.errors import UserError
@@ -23,8 +23,8 @@ _LARGEST_SIDE = 64  # that is kept unless the user asks for more
 _SMALL_SIDE = 32
 
 
-def resized(image: np.ndarray, height: int, width: int) -> np.ndarray:
-    """A (height, width, channels) image, resampled bicubically."""
+def resized(image: Pixels, height: int, width: int) -> Pixels:
+    """Resamples bicubically."""
     if image.shape[:2] == (height, width):
         return image
     is_rgb = image.dtype == np.uint8 and image.shape[2] == 3
@@ -38,30 +38,33 @@ def _side_for(shape: Sequence[int], side: int) -> int:
     return side or (_LARGEST_SIDE if min(shape[:2]) > _LARGEST_SIDE else 0)
 
 
-def fitted(image: np.ndarray, side: int) -> np.ndarray:
+def fitted(image: Pixels, side: int) -> Pixels:
     side = _side_for(image.shape, side)
     return resized(image, side, side) if side else image
 
 
 def _common_size(shapes: set[tuple[int, ...]]) -> tuple[int, ...]:
-    if len(sizes := {shape[:2] for shape in shapes}) == 1:
+    sizes = {shape[:2] for shape in shapes}
+    if len(sizes) == 1:
         return sizes.pop()
-    return (_SMALL_SIDE if max(map(max, sizes)) < _LARGEST_SIDE else _LARGEST_SIDE,) * 2
+    side = _SMALL_SIDE if max(map(max, sizes)) < _LARGEST_SIDE else _LARGEST_SIDE
+    return side, side
 
 
-def stack(images: Iterable[tuple[np.ndarray, bool]], count: int, side: int) -> np.ndarray:
+def stack(images: Iterable[tuple[Pixels, bool]], count: int, side: int) -> Images:
     """One array of at most `count` `fitted` images, each given with whether it is for training.
 
     Those for training set the size. If theirs differ, all become square.
     """
     check_size(count * (side or _SMALL_SIDE) ** 2)
     decoded, training_shapes, num_bytes = [], set(), 0
-    for image, trains in tqdm(
-        images, "Decoding images", count, leave=False, delay=1, mininterval=1
-    ):
+    bar = tqdm(images, "Decoding images", count, leave=False, delay=1, mininterval=1)
+    for image, trains in bar:
         decoded.append(image)
-        training_shapes |= {image.shape} if trains else set()
-        check_size(num_bytes := num_bytes + image.nbytes)
+        if trains:
+            training_shapes.add(image.shape)
+        num_bytes += image.nbytes
+        check_size(num_bytes)
     shapes = {image.shape for image in decoded}
     height, width = _common_size(training_shapes or shapes)
     channels = max(shape[2] for shape in shapes)
@@ -73,17 +76,17 @@ def stack(images: Iterable[tuple[np.ndarray, bool]], count: int, side: int) -> n
     return result
 
 
-def _kind(image: np.ndarray) -> str:
+def _kind(image: Pixels) -> str:
     """Images of different kinds have no common form."""
     numbers = "floats" if image.dtype == np.float64 else "whole numbers"
     return numbers if image.shape[2] in (1, 3) else f"{image.shape[2]} bands of {numbers}"
 
 
-def read(found: Sequence[File], side: int, trains: Iterable[bool] | None = None) -> np.ndarray:
+def read(files: Sequence[File], side: int, trains: Iterable[bool] | None = None) -> Images:
     """The image files as one array, in colour if any is. `trains` marks those for training."""
     by_kind: dict[str, File] = {}
 
-    def one(file: File) -> np.ndarray:
+    def one(file: File) -> Pixels:
         image = decoders.decode(file.read(), file.name)
         by_kind.setdefault(_kind(image), file)
         if len(by_kind) > 1:
@@ -91,14 +94,14 @@ def read(found: Sequence[File], side: int, trains: Iterable[bool] | None = None)
             raise UserError(f"{first} and {second}, so they have no common form")
         return fitted(image.astype(np.float32) if image.dtype == np.float64 else image, side)
 
-    def each() -> Iterator[np.ndarray]:
+    def each() -> Iterator[Pixels]:
         # Threads gain only on large files, where Pillow works outside the interpreter's lock.
-        large = sum(file.size for file in found) > 8000 * len(found)
+        large = sum(file.size for file in files) > 8000 * len(files)
         with ThreadPool(min(os.cpu_count() or 1, 16) if large else 1) as pool:
-            yield from pool.imap(one, found, chunksize=32)
+            yield from pool.imap(one, files, chunksize=32)
 
-    marks = [True] * len(found) if trains is None else trains
-    return stack(zip(each(), marks, strict=True), len(found), side)
+    marks = [True] * len(files) if trains is None else trains
+    return stack(zip(each(), marks, strict=True), len(files), side)
 
 
 def resize(dataset: Dataset, side: int, reduce_large: bool = False) -> Dataset:
@@ -109,9 +112,9 @@ def resize(dataset: Dataset, side: int, reduce_large: bool = False) -> Dataset:
         return dataset
     if dataset.holds_vectors:
         raise UserError("holds feature vectors, which data.image_size can't resize")
-    splits = dataset.x_train, dataset.x_test
-    check_size(sum(map(len, splits)) * side**2 * splits[0][0, 0, 0].nbytes)
-    x_train = stack(((fitted(image, side), True) for image in splits[0]), len(splits[0]), side)
-    x_test = np.array([fitted(image, side) for image in splits[1]], x_train.dtype)
+    x_train, x_test = dataset.x_train, dataset.x_test
+    check_size((len(x_train) + len(x_test)) * side**2 * x_train[0, 0, 0].nbytes)
+    x_train = stack(((fitted(image, side), True) for image in x_train), len(x_train), side)
+    x_test = np.array([fitted(image, side) for image in x_test], x_train.dtype)
     x_test = x_test.reshape(-1, *x_train.shape[1:])
     return dataset._replace(x_train=x_train, x_test=x_test)

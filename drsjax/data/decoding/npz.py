@@ -9,11 +9,15 @@ from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import ArrayLike
 
 from drsjax.data.dataset import Dataset, check_size
 from drsjax.data.decoding import files, pixels
-from drsjax.data.decoding.splits import Convert, Split, assemble, split_named, text
+from drsjax.data.decoding.splits import Convert, Split, array_name, assemble, split_named, text
 from drsjax.errors import UserError
+
+Arrays = Mapping[str, ArrayLike]
 
 _ROLES = {
     **dict.fromkeys(("x", "images", "features"), "x"),
@@ -30,7 +34,7 @@ def _meaning(name: str) -> tuple[str, str] | None:
     return (role, split_named(name.lower())) if role else None
 
 
-def as_array(values: Any, name: str) -> np.ndarray:
+def as_array(values: object, name: str) -> np.ndarray:
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -43,33 +47,30 @@ def as_array(values: Any, name: str) -> np.ndarray:
 
 
 def from_arrays(
-    layout: str = "auto", convert: Convert = pixels.on_one_scale, /, **arrays: Any
+    layout: str = "auto", convert: Convert = pixels.on_one_scale, /, **arrays: ArrayLike
 ) -> Dataset:
     """The dataset of `x` and `y`, or of `x_train`, `y_train`, `x_test` and `y_test`."""
     known: dict[tuple[str, str], str] = {}
     for name in arrays:
-        if (meaning := _meaning(name)) and known.setdefault(meaning, name) != name:
+        meaning = _meaning(name)
+        if meaning and known.setdefault(meaning, name) != name:
             raise UserError(f"holds both {known[meaning]} and {name}; keep one")
     if ("x", "train") in known:  # Beside splits, a plain `labels` or `features` lists names.
         known = {key: name for key, name in known.items() if name not in ("labels", "features")}
-    found = {meaning: as_array(arrays[name], name) for meaning, name in known.items()}
-    names = found.pop(("class_names", ""), None)
+    given = {meaning: as_array(arrays[name], name) for meaning, name in known.items()}
+    names = given.pop(("class_names", ""), None)
     splits = {}
-    for split in sorted({split for _, split in found} or {""}):
-        if missing := [f"{a}_{split}".rstrip("_") for a in "xy" if (a, split) not in found]:
+    for split in sorted({split for _, split in given} or {""}):
+        if missing := [array_name(role, split) for role in "xy" if (role, split) not in given]:
             raise UserError(f"no array named {' or '.join(missing)}; it has {', '.join(arrays)}")
-        splits[split] = Split(found["x", split], found["y", split], found.get(("task", split)))
+        splits[split] = Split(given["x", split], given["y", split], given.get(("task", split)))
     unused = [name for name in arrays if name not in known.values()]
-    return assemble(
-        splits,
-        None if names is None else text(names.ravel()).tolist(),
-        layout=layout,
-        notes=[f"These arrays are not used: {', '.join(unused)}."] if unused else [],
-        convert=convert,
-    )
+    notes = [f"These arrays are not used: {', '.join(unused)}."] if unused else []
+    class_names = None if names is None else text(names.ravel()).tolist()
+    return assemble(splits, class_names, layout=layout, notes=notes, convert=convert)
 
 
-def label_ids(arrays: Mapping[str, Any]) -> tuple[int, ...]:
+def label_ids(arrays: Arrays) -> tuple[int, ...]:
     """The sorted training labels of arrays that `from_arrays` takes. Text labels give none."""
     names = {_meaning(name): name for name in arrays}
     labels = as_array(arrays[names.get(("y", "train")) or names["y", ""]], "y")
@@ -87,11 +88,9 @@ def _member(archive: zipfile.ZipFile, name: str) -> Iterator[IO[bytes]]:
 
 def _declared_bytes(archive: zipfile.ZipFile, name: str) -> int:
     with _member(archive, name) as file:
-        short = np.lib.format.read_magic(file) == (1, 0)
-        header = (
-            np.lib.format.read_array_header_1_0 if short else np.lib.format.read_array_header_2_0
-        )
-        shape, _, dtype = header(file)
+        is_short = npy.read_magic(file) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0
+        shape, _, dtype = read_header(file)
     if dtype.hasobject:
         raise UserError(
             f"{name} is an object array, which only unpickling could read; save it as numbers, "
@@ -100,7 +99,7 @@ def _declared_bytes(archive: zipfile.ZipFile, name: str) -> int:
     return math.prod(shape) * dtype.itemsize
 
 
-def load(source: Path | IO[bytes], wanted: Callable[[str], Any] = _meaning) -> dict[str, Any]:
+def load(source: Path | IO[bytes], wanted: Callable[[str], object] = _meaning) -> dict[str, Any]:
     """An .npz's arrays, with None for those whose names are not `wanted`."""
     try:
         archive = zipfile.ZipFile(source)
@@ -112,7 +111,7 @@ def load(source: Path | IO[bytes], wanted: Callable[[str], Any] = _meaning) -> d
         check_size(sum(_declared_bytes(archive, name) for name in names))
         for name in names:
             with _member(archive, name) as file:
-                arrays[name] = np.lib.format.read_array(file, allow_pickle=False)
+                arrays[name] = npy.read_array(file, allow_pickle=False)
                 if file.read(1):  # This also makes zipfile check the CRC.
                     raise ValueError("it is longer than its header says")
     return arrays

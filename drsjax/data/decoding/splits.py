@@ -2,16 +2,16 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from drsjax.data.dataset import Dataset, Groups, check_size
+from drsjax.data.dataset import Dataset, Groups, Images, check_size
 from drsjax.data.decoding import pixels
 from drsjax.errors import UserError
 
-Convert = Callable[[Mapping[str, np.ndarray]], tuple[list[np.ndarray], pixels.Encoding | None]]
+Convert = Callable[[Mapping[str, Images]], pixels.Converted]
 
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trn"), "train"),
@@ -23,22 +23,28 @@ _SPLIT_WORDS = {
 class Split(NamedTuple):
     """Examples, their labels and, if the source has them, their tasks or people."""
 
-    x: Any
-    y: Any
-    groups: Any = None
+    x: np.ndarray
+    y: np.ndarray
+    groups: np.ndarray | None = None
+
+    def select(self, rows: slice | np.ndarray) -> "Split":
+        return Split(self.x[rows], self.y[rows], None if self.groups is None else self.groups[rows])
 
 
-def joined(parts: Iterable[Split]) -> Split:
-    columns = zip(*parts, strict=True)
-    return Split(*(None if column[0] is None else np.concatenate(column) for column in columns))
+def joined(parts: Sequence[Split]) -> Split:
+    x, y = np.concatenate([part.x for part in parts]), np.concatenate([part.y for part in parts])
+    groups = [part.groups for part in parts if part.groups is not None]
+    return Split(x, y, np.concatenate(groups) if groups else None)
 
 
 def divided(whole: Split, names: np.ndarray) -> dict[str, Split]:
     """The examples, in order, under the name of the split that each one is in."""
-    return {
-        name: Split(*(None if column is None else column[names == name] for column in whole))
-        for name in np.unique(names).tolist()
-    }
+    return {name: whole.select(names == name) for name in np.unique(names).tolist()}
+
+
+def array_name(role: str, split: str) -> str:
+    """As an .npz has it: x_train, or x where there are no splits."""
+    return f"{role}_{split}" if split else role
 
 
 def words(name: str) -> list[str]:
@@ -48,26 +54,24 @@ def words(name: str) -> list[str]:
 
 def split_named(name: str) -> str:
     """Which of "train", "val" and "test" a word in `name` stands for; "" for none or several."""
-    found = {_SPLIT_WORDS.get(word, "") for word in words(name)} - {""}
-    return found.pop() if len(found) == 1 else ""
+    named = {_SPLIT_WORDS.get(word, "") for word in words(name)} - {""}
+    return named.pop() if len(named) == 1 else ""
 
 
-def natural_key(name: str) -> tuple[list[Any], str]:
+def natural_key(name: str) -> tuple[list[int | str], str]:
     """Sorts task2 before task10."""
     parts = re.split(r"([0-9]+)", name)
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
 
 
 def text(values: np.ndarray) -> np.ndarray:
-    is_bytes = values.dtype.kind == "S"
-    return (
-        np.strings.decode(values, "utf-8", "backslashreplace") if is_bytes else values.astype(str)
-    )
+    if values.dtype.kind == "S":
+        return np.strings.decode(values, "utf-8", "backslashreplace")
+    return values.astype(str)
 
 
-def _ids(values: Any, name: str, x_name: str, count: int) -> np.ndarray:
+def _ids(ids: np.ndarray, name: str, x_name: str, count: int) -> np.ndarray:
     """Labels or groups as a row of integers or of text."""
-    ids = np.asarray(values)
     if ids.shape not in ((count,), (count, 1)):
         raise UserError(f"{x_name} has {count} examples but {name} has shape {ids.shape}")
     if ids.dtype.kind in "US":
@@ -83,24 +87,25 @@ def _checked(
     splits: Mapping[str, Split], layout: str, convert: Convert
 ) -> tuple[list[Split], pixels.Encoding | None]:
     """Each split in the dataset's form. Messages use the names that its arrays have in an .npz."""
-    checked, xs = {}, {}
-    for split, (x, y, groups) in splits.items():
-        x_name, y_name, task_name = (f"{a}_{split}".rstrip("_") for a in ("x", "y", "task"))
-        xs[x_name] = x = pixels.channels_last(np.asarray(x), x_name, layout)
+    checked: dict[str, Split] = {}
+    xs = {}
+    for split, given in splits.items():
+        x_name, y_name, task_name = (array_name(role, split) for role in ("x", "y", "task"))
+        xs[x_name] = x = pixels.channels_last(given.x, x_name, layout)
         if len(x) == 0:
             raise UserError(f"{x_name} holds no examples")
-        groups = None if groups is None else _ids(groups, task_name, x_name, len(x))
-        checked[split] = new = Split(x, _ids(y, y_name, x_name, len(x)), groups)
+        groups = None if given.groups is None else _ids(given.groups, task_name, x_name, len(x))
+        y = _ids(given.y, y_name, x_name, len(x))
+        checked[split] = Split(x, y, groups)
         other, first = next(iter(checked.items()))
-        if x.shape[1:] != first.x.shape[1:]:
-            raise UserError(
-                f"x_{other}'s examples are {first.x.shape[1:]}, {x_name}'s {x.shape[1:]}"
-            )
+        shape, first_shape = x.shape[1:], first.x.shape[1:]
+        if shape != first_shape:
+            raise UserError(f"x_{other}'s examples are {first_shape}, {x_name}'s {shape}")
         if (groups is None) != (first.groups is None):
             raise UserError(f"only one of task_{other} and {task_name} is given")
-        for array, a, b in zip(("y", "task"), first[1:], new[1:], strict=True):
-            if a is not None and a.dtype.kind != b.dtype.kind:
-                names = f"{array}_{other} and {array}_{split}"
+        for role, a, b in (("y", first.y, y), ("task", first.groups, groups)):
+            if a is not None and b is not None and a.dtype.kind != b.dtype.kind:
+                names = f"{role}_{other} and {role}_{split}"
                 raise UserError(f"one of {names} holds text and the other numbers")
     check_size(sum(x.nbytes for x in xs.values()))
     converted, encoding = convert(xs)
@@ -125,10 +130,9 @@ def _class_names(classes: np.ndarray, names: Sequence[str] | None) -> tuple[str,
         return tuple(map(str, classes))
     if len(names) == len(classes):
         return tuple(names)
-    if classes[0] < 0 or classes[-1] >= len(names):
-        raise UserError(
-            f"{len(names)} class names don't cover labels {classes[0]} to {classes[-1]}"
-        )
+    lowest, highest = classes[0], classes[-1]
+    if lowest < 0 or highest >= len(names):
+        raise UserError(f"{len(names)} class names don't cover labels {lowest} to {highest}")
     return tuple(names[label] for label in classes)
 
 
@@ -161,23 +165,23 @@ def assemble(
     checked, encoding = _checked({name: splits[name] for name in order}, layout, convert)
     train, *others = _in_one_spelling(checked)
     people = train.groups is not None and group_kind != "task"
-    if not others:
-        test = Split(*(None if column is None else column[:0] for column in train))
-    else:
-        test = others.pop()
-        if "test" not in splits:
-            notes = (*notes, "There is no test split, so the validation split serves as one.")
+    test = others.pop() if others else train.select(slice(0))
+    if "val" in splits and "test" not in splits:
+        notes = (*notes, "There is no test split, so the validation split serves as one.")
 
     # A rare class may have fallen wholly into some person's test examples.
     classes = np.unique(np.concatenate([train.y, test.y]) if people else train.y)
     names = _class_names(classes, class_names)
     for purpose, split in zip(("test", "validation"), (test, *others), strict=False):
-        if len(unknown := np.setdiff1d(split.y, classes)):
+        unknown = np.setdiff1d(split.y, classes)
+        if len(unknown):
             raise UserError(f"class {unknown[0]} has {purpose} examples but no training examples")
     if others:
         train = joined([train, *others])
     y_train, y_test = (np.searchsorted(classes, s.y).astype(np.int32) for s in (train, test))
-    groups = None if train.groups is None else _groups(group_kind, train.groups, test.groups)
+    groups = None
+    if train.groups is not None and test.groups is not None:
+        groups = _groups(group_kind, train.groups, test.groups)
     num_validation = sum(len(split.y) for split in others)
-    arrays = train.x, y_train, test.x, y_test
-    return Dataset(*arrays, names, groups, num_validation, tuple(notes), encoding)
+    dataset = Dataset(train.x, y_train, test.x, y_test, names, groups)
+    return dataset._replace(num_validation=num_validation, notes=tuple(notes), encoding=encoding)

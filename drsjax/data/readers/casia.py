@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 import numpy as np
 from tqdm import tqdm
 
-from drsjax.data.dataset import Dataset, check_size
+from drsjax.data.dataset import Dataset, Pixels, check_size
 from drsjax.data.decoding import files, images
 from drsjax.data.decoding.files import File, Listing
 from drsjax.data.decoding.splits import Split, assemble, joined, split_named
@@ -17,13 +17,16 @@ _HEADER = struct.Struct("<I2sHH")  # the record's size, a GBK code, the width an
 _UNREAD = ".alz", ".egg", ".rar", ".7z"  # An official training zip holds only an .alz archive.
 
 
+def _is_gnt(name: PurePosixPath) -> bool:
+    return name.suffix.lower() == ".gnt"
+
+
 def wanted(name: PurePosixPath) -> bool:
     is_packed = files.is_archive(name) or name.suffix.lower() in _UNREAD
-    is_part = is_packed and "gnt" in name.name.lower()
-    return is_part or name.suffix.lower() == ".gnt"
+    return _is_gnt(name) or (is_packed and "gnt" in name.name.lower())
 
 
-def records(file: File) -> Iterator[tuple[str, np.ndarray]]:
+def records(file: File) -> Iterator[tuple[str, Pixels]]:
     """Each character and its grey bitmap, on a background of 255. Empty bitmaps are left out."""
     content, start = file.read(), 0
     if not content:
@@ -39,7 +42,7 @@ def records(file: File) -> Iterator[tuple[str, np.ndarray]]:
         start += size
 
 
-def centred(bitmap: np.ndarray, side: int) -> np.ndarray:
+def centred(bitmap: Pixels, side: int) -> Pixels:
     """Scales the longer side to `side`, and pads the other with white."""
     height, width = (max(round(side * n / max(bitmap.shape)), 1) for n in bitmap.shape[:2])
     top, left = (side - height) // 2, (side - width) // 2
@@ -48,32 +51,32 @@ def centred(bitmap: np.ndarray, side: int) -> np.ndarray:
     return canvas
 
 
-def _is_test(file: File) -> bool:
-    return "test" in map(split_named, file.name.parts)
+def _split(file: File) -> str:
+    return "test" if "test" in map(split_named, file.name.parts) else "train"
 
 
-def parse(found: Listing, side: int) -> Dataset:
-    gnt = (file for file in found.files if file.name.suffix.lower() == ".gnt")
-    writers = files.by_key(gnt, lambda name: name.name)
-    packed = [file for file in found.files if file.name.suffix.lower() != ".gnt"]
+def parse(listing: Listing, side: int) -> Dataset:
+    writers = listing.by_key(_is_gnt, lambda name: name.name).values()
+    present = {_split(file) for file in writers}
+    packed = [file for file in listing.files if not _is_gnt(file.name)]
     for archive in packed:
-        if _is_test(archive) not in map(_is_test, writers.values()):
+        if _split(archive) not in present:
             raise UserError(
                 f"{archive.name} is an archive that drsjax can't open; unpack its .gnt files into "
-                f"a folder called {'test' if _is_test(archive) else 'train'}, as with unar"
+                f"a folder called {_split(archive)}, as with unar"
             )
-    if writers and all(map(_is_test, writers.values())):
+    if present == {"test"}:
         raise UserError("has only CASIA's test writers; add the training writers' .gnt files")
-    parts: dict[bool, list[Split]] = {}
+    parts: dict[str, list[Split]] = {}
     num_bytes = 0
-    for name in tqdm(sorted(writers), "Decoding writers", leave=False, delay=1, mininterval=1):
-        if own := list(records(writers[name])):
-            check_size(num_bytes := num_bytes + len(own) * side**2)
-            x = np.stack([centred(bitmap, side) for _, bitmap in own])
-            is_test = _is_test(writers[name])
-            parts.setdefault(is_test, []).append(Split(x, [character for character, _ in own]))
+    for file in tqdm(writers, "Decoding writers", leave=False, delay=1, mininterval=1):
+        if samples := list(records(file)):
+            num_bytes += len(samples) * side**2
+            check_size(num_bytes)
+            x = np.stack([centred(bitmap, side) for _, bitmap in samples])
+            y = np.array([character for character, _ in samples])
+            parts.setdefault(_split(file), []).append(Split(x, y))
     if not parts:
         raise UserError("not CASIA: expected .gnt files, or zips of them named Gnt*.zip")
-    splits = {"test" if is_test else "train": joined(own) for is_test, own in parts.items()}
     notes = [f"{archive.name} was not opened. Unpack it, if you have not." for archive in packed]
-    return assemble(splits, notes=notes)
+    return assemble({split: joined(parts[split]) for split in parts}, notes=notes)

@@ -2,8 +2,10 @@
 
 from pathlib import PurePosixPath
 
+import numpy as np
+
 from drsjax.data.dataset import Dataset
-from drsjax.data.decoding import files, images
+from drsjax.data.decoding import images
 from drsjax.data.decoding.files import File, Listing
 from drsjax.data.decoding.splits import Split, assemble
 from drsjax.errors import UserError
@@ -31,23 +33,23 @@ def _column(table: File, photos: dict[str, File], heading: str = "") -> list[str
             place, width = row.index(heading) - len(row), len(row) + (row[0] != "image_id")
         elif len(row) == width:
             values[row[0].partition(".")[0]] = row[place]
-    if missing := next((file for number, file in photos.items() if number not in values), None):
-        raise UserError(
-            f"{table.name} has no whole {heading or 'identity'} line for {missing.name}"
-        )
+    for number, photo in photos.items():
+        if number not in values:
+            what = heading or "identity"
+            raise UserError(f"{table.name} has no whole {what} line for {photo.name}")
     return [values[number] for number in photos]
 
 
-def parse(found: Listing, side: int) -> Dataset:
-    photos = files.by_key((f for f in found.files if _is_photo(f.name)), lambda name: name.stem)
-    photos, attributes = dict(sorted(photos.items())), found.only(_ATTRIBUTES[0])
-    attributes = attributes or found.only(_ATTRIBUTES[1])
+def parse(listing: Listing, side: int) -> Dataset:
+    photos = listing.by_key(_is_photo, lambda name: name.stem)
+    attributes = listing.only(_ATTRIBUTES[0]) or listing.only(_ATTRIBUTES[1])
     if not photos or not attributes:
         raise UserError(f"not CelebA: expected img_align_celeba and {_ATTRIBUTES[0]}")
     smiling = _column(attributes, photos, "Smiling")
     if odd := set(smiling) - set(_CLASSES):
         raise UserError(f"{attributes.name} gives Smiling as {min(odd)}, not as 1 or -1")
-    identities = found.only(_IDENTITIES)
-    people = _column(identities, photos) if identities else None
-    x, y = images.read(list(photos.values()), side), [_CLASSES[value] for value in smiling]
+    identities = listing.only(_IDENTITIES)
+    people = np.array(_column(identities, photos)) if identities else None
+    x = images.read(list(photos.values()), side)
+    y = np.array([_CLASSES[value] for value in smiling])
     return assemble({"": Split(x, y, people)}, group_kind="identity")

@@ -9,7 +9,7 @@ import numpy as np
 from drsjax.data.dataset import Dataset
 from drsjax.data.decoding.files import File, Listing
 from drsjax.data.decoding.splits import assemble, text
-from drsjax.data.readers import batches, pickles
+from drsjax.data.readers import batches
 from drsjax.errors import UserError
 
 
@@ -28,31 +28,28 @@ class Cifar(NamedTuple):
         is_batch = re.fullmatch(rf"({self.train}|{self.test})(\.bin)?", name.name)
         return bool(is_batch) or name.name in (self.meta, self.binary_meta)
 
-    def _rows(self, file: File) -> batches.Rows:
+    def _rows(self, file: File) -> list[np.ndarray]:
         if file.name.suffix != ".bin":
-            rows, labels = pickles.arrays(file, "data", f"{self.prefix}labels")
-            return rows, labels
+            return batches.unpickled(file, "data", f"{self.prefix}labels")
         content, size = file.read(), self.label_bytes + 3 * 32 * 32
         if len(content) % size:
             raise UserError(f"{file.name} is truncated: it is not made of {size}-byte records")
         records = np.frombuffer(content, np.uint8).reshape(-1, size)
-        return records[:, self.label_bytes :], records[:, self.label_bytes - 1]
+        return [records[:, self.label_bytes :], records[:, self.label_bytes - 1]]
 
-    def _names(self, found: Listing) -> list[str] | None:
-        if listing := found.only(self.binary_meta):
-            return " ".join(listing.lines()).split()
-        if meta := found.only(self.meta):
-            return text(pickles.arrays(meta, f"{self.prefix}label_names")[0].ravel()).tolist()
+    def _names(self, listing: Listing) -> list[str] | None:
+        if table := listing.only(self.binary_meta):
+            return " ".join(table.lines()).split()
+        if meta := listing.only(self.meta):
+            return text(batches.unpickled(meta, f"{self.prefix}label_names")[0].ravel()).tolist()
         return None
 
-    def parse(self, found: Listing, side: int) -> Dataset:
+    def parse(self, listing: Listing, side: int) -> Dataset:
         for suffix in (r"\.bin", ""):
-            train, test = (
-                batches.matching(found, name + suffix) for name in (self.train, self.test)
-            )
+            train = batches.matching(listing, self.train + suffix)
+            test = batches.matching(listing, self.test + suffix)
             if train and test:
-                splits = batches.join(train, self._rows), batches.join(test, self._rows)
-                return assemble({"train": splits[0], "test": splits[1]}, self._names(found))
+                return assemble(batches.splits(train, test, self._rows), self._names(listing))
         expected = f"{self.train} and {self.test}, with or without .bin"
         raise UserError(f"not {self.title}: expected {expected}")
 

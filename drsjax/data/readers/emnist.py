@@ -28,10 +28,10 @@ def wanted(name: PurePosixPath) -> bool:
     return name.suffix == ".json" or name.name == "gzip.zip" or bool(idx.NAME.fullmatch(name.name))
 
 
-def _from_idx(found: Listing, prefixes: list[str]) -> Dataset:
+def _from_idx(listing: Listing, prefixes: list[str]) -> Dataset:
     if len(prefixes) > 1 and prefixes[0] != "emnist-byclass-":
         raise UserError(f"holds {'*, '.join(prefixes)}*; give ByClass, or a folder of one")
-    stored = idx.splits(found, prefixes[0])
+    stored = idx.splits(listing, prefixes[0])
     upright = {name: split._replace(x=split.x.swapaxes(1, 2)) for name, split in stored.items()}
     return assemble(upright, _CLASS_NAMES[prefixes[0]])
 
@@ -67,20 +67,23 @@ def _from_leaf(shards: list[File]) -> Dataset:
     if len(by_split) > 1:
         by_split.pop("", None)  # LEAF leaves all_data and sampled_data beside train and test.
     splits = {}
-    for split, own in by_split.items():
-        if len(folders := sorted({str(file.name.parent) for file in own})) > 1:
+    for split, files in by_split.items():
+        folders = sorted({str(file.name.parent) for file in files})
+        if len(folders) > 1:
             raise UserError(f"holds both {folders[0]} and {folders[1]}; give the folder of one")
-        own.sort(key=lambda file: natural_key(file.name.name))
-        splits[split] = joined(user for file in own for user in _leaf_users(file))
+        files.sort(key=lambda file: natural_key(file.name.name))
+        splits[split] = joined([user for file in files for user in _leaf_users(file)])
     # LEAF's iid mode pools the writers and deals them to numbered pseudo-users.
-    numbered = all(np.strings.isdecimal(split.groups).all() for split in splits.values())
+    users = [split.groups for split in splits.values() if split.groups is not None]
+    numbered = np.strings.isdecimal(np.concatenate(users)).all()
     return assemble(splits, _BY_CLASS, group_kind="shard" if numbered else "writer")
 
 
-def parse(found: Listing, side: int) -> Dataset:
-    matches = {m[1] for file in found.files if (m := idx.NAME.fullmatch(file.name.name))}
-    if prefixes := [prefix for prefix in _CLASS_NAMES if prefix in matches]:
-        return _from_idx(found, prefixes)
-    if shards := [file for file in found.files if file.name.suffix == ".json"]:
+def parse(listing: Listing, side: int) -> Dataset:
+    matches = [idx.NAME.fullmatch(file.name.name) for file in listing.files]
+    present = {match["prefix"] for match in matches if match}
+    if prefixes := [prefix for prefix in _CLASS_NAMES if prefix in present]:
+        return _from_idx(listing, prefixes)
+    if shards := [file for file in listing.files if file.name.suffix == ".json"]:
         return _from_leaf(shards)
     raise UserError("not EMNIST: expected emnist-byclass-*-ubyte.gz files, or LEAF's .json files")

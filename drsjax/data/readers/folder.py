@@ -1,8 +1,8 @@
 """Reads the user's own images: [TASK/][train|val|test/]CLASS/*."""
 
-import collections
 import os
 import re
+import statistics
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from drsjax.data.decoding.files import File, Listing
 from drsjax.data.decoding.splits import Convert, Split, assemble, divided, natural_key, words
 from drsjax.errors import UserError
 
-_LAYOUTS = "CLASS/*, train|val|test/CLASS/*, or one such folder for each task"
+_EXPECTED = "expected CLASS/*, train|val|test/CLASS/*, or one such folder for each task"
 # More than `splits.split_named` knows, since a folder that is missed would be trained on.
 _SPLIT_WORDS = {
     "train": "train|training|trn",
@@ -43,10 +43,10 @@ def _in_class_folders(photos: list[File]) -> list[File]:
     """Leaves out the images beside the top folders, and checks that the rest are equally deep."""
     top = len(Path(os.path.commonpath([file.name.parent for file in photos])).parts)
     kept = [file for file in photos if len(file.name.parts) > top + 1]
-    (depth, _), *_ = collections.Counter(len(file.name.parts) for file in kept).most_common()
-    if odd := next((file for file in kept if len(file.name.parts) != depth), None):
+    depth = statistics.mode(len(file.name.parts) for file in kept)
+    if odd := [file for file in kept if len(file.name.parts) != depth]:
         usual = next(file for file in kept if len(file.name.parts) == depth)
-        raise UserError(f"{odd.name} is not as deep as {usual.name}; expected {_LAYOUTS}")
+        raise UserError(f"{odd[0].name} is not as deep as {usual.name}; {_EXPECTED}")
     return kept
 
 
@@ -75,14 +75,15 @@ def _splits(names: set[str]) -> dict[str, str]:
     """The split that each of a level's folders is."""
     roles = {name: _role(name) for name in names}
     spare = [split for split in ("test", "val") if split not in roles.values()]
-    if not spare and (extra := [name for name in sorted(names) if roles[name] == "held out"]):
+    extra = [name for name in sorted(names) if roles[name] == "held out"]
+    if extra and not spare:
         raise UserError(f"has a folder {extra[0]} beside both val and test; move it away")
     return {name: spare[0] if role == "held out" else role for name, role in roles.items()}
 
 
 def _check_no_split(names: set[str]) -> None:
     """Refuses a level of tasks that may be splits, whose held-out images would be trained on."""
-    kinds = {name: _role(name) or "unclear" * _may_train(name) for name in sorted(names)}
+    kinds = {name: _role(name) or ("unclear" if _may_train(name) else "") for name in sorted(names)}
     if len(set(kinds.values())) > 1:
         split = next(name for name in kinds if kinds[name])
         extra = min((name for name in kinds if name != split), key=_role)
@@ -110,42 +111,40 @@ def _levels(photos: Sequence[File], lone_class: bool) -> _Levels:
         others = [depth for depth in range(len(names)) if depth not in split_levels][-1:]
     if len(others) not in (1, 2):
         cause = "folders nested too deeply" if others else "fewer than two class folders"
-        raise UserError(f"has {cause}, as in {photos[0].name}; expected {_LAYOUTS}")
+        raise UserError(f"has {cause}, as in {photos[0].name}; {_EXPECTED}")
     task = others[0] if len(others) == 2 else None
     return _Levels(split_levels[0] if split_levels else None, task, others[-1])
 
 
-def _check_none_is_empty(found: Listing, photos: Sequence[File], depth: int, kind: str) -> None:
+def _check_none_is_empty(listing: Listing, photos: Sequence[File], depth: int, kind: str) -> None:
     """No folder at `depth` may lack images while one beside it has some."""
     filled = {file.name.parts[: depth + 1] for file in photos}
     parents = {parts[:-1] for parts in filled}
-    for folder in sorted({*found.folders, *(file.name.parent for file in found.files)}):
+    for folder in sorted({*listing.folders, *(file.name.parent for file in listing.files)}):
         if folder.parts and folder.parts[:-1] in parents and folder.parts not in filled:
             raise UserError(f"{folder} is an empty {kind}: it has no images")
 
 
 def parse(
-    found: Listing, side: int, convert: Convert = pixels.on_one_scale, lone_class: bool = False
+    listing: Listing, side: int, convert: Convert = pixels.on_one_scale, lone_class: bool = False
 ) -> Dataset:
     """`lone_class` admits a source with one class folder, as when adding to a run."""
-    photos = [file for file in found.files if file.name.suffix.lower() in images.SUFFIXES]
+    photos = [file for file in listing.files if file.name.suffix.lower() in images.SUFFIXES]
     if not photos:
-        raise UserError(f"has no image files; expected {_LAYOUTS}, or an .npz")
+        raise UserError(f"has no image files; {_EXPECTED}, or an .npz")
     if len({file.name.parent for file in photos}) == 1:
-        _check_none_is_empty(found, photos, len(photos[0].name.parts) - 2, "class")
+        _check_none_is_empty(listing, photos, len(photos[0].name.parts) - 2, "class")
         if not (lone_class and photos[0].name.parent.parts):
-            raise UserError(
-                f"has all its images in one folder, a single class; expected {_LAYOUTS}"
-            )
+            raise UserError(f"has all its images in one folder, a single class; {_EXPECTED}")
     else:
         photos = _in_class_folders(photos)
     photos.sort(key=lambda file: natural_key(str(file.name)))
     levels = _levels(photos, lone_class)
-    for depth, kind in zip(levels, ("split", "task", "class"), strict=True):
+    for depth, kind in ((levels.split, "split"), (levels.task, "task"), (levels.label, "class")):
         if depth is not None:
-            _check_none_is_empty(found, photos, depth, kind)
+            _check_none_is_empty(listing, photos, depth, kind)
     notes = []
-    if skipped := sorted({file.name for file in found.files} - {file.name for file in photos}):
+    if skipped := sorted({file.name for file in listing.files} - {file.name for file in photos}):
         why = "Files that are not images in a class folder are left out"
         notes.append(f"{why}: {len(skipped)}, such as {skipped[0]}.")
 

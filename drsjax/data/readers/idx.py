@@ -17,7 +17,7 @@ from drsjax.data.decoding.files import File, Listing
 from drsjax.data.decoding.splits import Split, assemble
 from drsjax.errors import UserError, naming
 
-NAME = re.compile(r"(.*?)(train|t10k|test)-(images|labels)[-.]idx[13]-ubyte(\.gz)?")
+NAME = re.compile(r"(?P<prefix>.*?)(train|t10k|test)-(images|labels)[-.]idx[13]-ubyte(\.gz)?")
 
 
 def array(file: File, ndim: int) -> np.ndarray:
@@ -38,12 +38,11 @@ def array(file: File, ndim: int) -> np.ndarray:
         return np.frombuffer(values, np.uint8).reshape(shape)
 
 
-def _only(found: Listing, prefix: str, split: str, kind: str) -> tuple[File, np.ndarray]:
+def _only(listing: Listing, prefix: str, split: str, kind: str) -> tuple[File, np.ndarray]:
     """A file may lie there both packed and unpacked."""
     keys = [(prefix, split, kind), (prefix, split.replace("test", "t10k"), kind)]
-    copies = [
-        f for f in found.files if (m := NAME.fullmatch(f.name.name)) and m.groups()[:3] in keys
-    ]
+    matches = {file: NAME.fullmatch(file.name.name) for file in listing.files}
+    copies = [file for file, match in matches.items() if match and match.group(1, 2, 3) in keys]
     if not copies:
         raise UserError(f"has no IDX file of {split} {kind}")
     first, *others = (array(file, 3 if kind == "images" else 1) for file in copies)
@@ -53,14 +52,15 @@ def _only(found: Listing, prefix: str, split: str, kind: str) -> tuple[File, np.
     return copies[0], first
 
 
-def splits(found: Listing, prefix: str = "") -> dict[str, Split]:
-    result = {}
+def splits(listing: Listing, prefix: str = "") -> dict[str, Split]:
+    by_name = {}
     for split in ("train", "test"):
-        (x_file, x), (y_file, y) = (_only(found, prefix, split, k) for k in ("images", "labels"))
+        x_file, x = _only(listing, prefix, split, "images")
+        y_file, y = _only(listing, prefix, split, "labels")
         if len(x) != len(y):
             raise UserError(f"{x_file.name} has {len(x)} images but {y_file.name} {len(y)} labels")
-        result[split] = Split(x, y)
-    return result
+        by_name[split] = Split(x, y)
+    return by_name
 
 
 class Mnist(NamedTuple):
@@ -69,8 +69,8 @@ class Mnist(NamedTuple):
     def wanted(self, name: PurePosixPath) -> bool:
         return bool(NAME.fullmatch(name.name))
 
-    def parse(self, found: Listing, side: int) -> Dataset:
-        return assemble(splits(found), self.class_names)
+    def parse(self, listing: Listing, side: int) -> Dataset:
+        return assemble(splits(listing), self.class_names)
 
 
 MNIST = Mnist(tuple("0123456789"))

@@ -23,12 +23,11 @@ def wanted(name: PurePosixPath) -> bool:
     return _is_drawing(name) or (files.is_archive(name) and name.name.startswith("images_"))
 
 
-def parse(found: Listing, side: int) -> Dataset:
+def parse(listing: Listing, side: int) -> Dataset:
     # The small sets repeat drawings of the whole one.
-    by_name = files.by_key((f for f in found.files if _is_drawing(f.name)), lambda n: n.parts[-3:])
-    if not by_name:
+    drawings = list(listing.by_key(_is_drawing, lambda name: name.parts[-3:]).values())
+    if not drawings:
         raise UserError("not Omniglot: expected images_*.zip, or ALPHABET/characterNN/*.png")
-    drawings = [by_name[key] for key in sorted(by_name)]
     x = images.read(drawings, side)
     y = np.array(["/".join(file.name.parts[-3:-1]) for file in drawings])
     drawers = np.array([int(file.name.stem.partition("_")[2]) for file in drawings])

@@ -9,29 +9,30 @@ import math
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core.utils import gcs_utils
 
 from drsjax import _locks
-from drsjax.data.dataset import Dataset, Groups
+from drsjax.data.dataset import Dataset, Groups, Ids, Images
 from drsjax.data.decoding import files
 from drsjax.data.sources import cache, reading
 from drsjax.errors import UserError
+
+_Examples = Iterator[tuple[int, dict[str, np.ndarray]]]
 
 # TFDS needs TensorFlow for a split above 1000 MiB, so a split is stored in parts.
 _PART_BYTES = 500 * 2**20
 
 
 class DrsjaxImages(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
-    """The decoded images of `source`, in `folder`. Each dataset has a subclass, for its name."""
+    """The decoded images of `origin`, in `folder`. Each dataset has a subclass, for its name."""
 
     VERSION = tfds.core.Version("2.1.0")  # Raise it whenever a reader's result changes.
 
-    def __init__(self, *, source: reading.Origin, folder: Path, digest: str) -> None:
-        self._source, self._digest = source, digest
+    def __init__(self, *, origin: reading.Origin, folder: Path, digest: str) -> None:
+        self._origin, self._digest = origin, digest
         try:
             # Not Parquet: through it, TFDS 4.9.10 returned only some of a larger split's examples.
             super().__init__(data_dir=folder, file_format="array_record")
@@ -43,18 +44,14 @@ class DrsjaxImages(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
     def _info(self) -> tfds.core.DatasetInfo:
         # Only reading a source tells its images' shape and type, so the metadata holds those.
         image = tfds.features.Tensor(shape=(None,), dtype=np.uint8, encoding="bytes")
+        fields = tfds.features.FeaturesDict({"image": image, "label": np.int32, "group": np.int32})
         return tfds.core.DatasetInfo(
-            builder=self,
-            features=tfds.features.FeaturesDict(
-                {"image": image, "label": np.int32, "group": np.int32}
-            ),
-            metadata=tfds.core.MetadataDict(),
-            disable_shuffling=True,
+            builder=self, features=fields, metadata=tfds.core.MetadataDict(), disable_shuffling=True
         )
 
-    def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Any]:
-        dataset = self._source.read()
-        if self._source.digest() != self._digest:
+    def _split_generators(self, dl_manager: object) -> dict[str, _Examples]:
+        dataset = self._origin.read()
+        if self._origin.digest() != self._digest:
             raise UserError("changed while it was being read; run the command again")
         groups = dataset.groups or Groups("", (), dataset.y_train * 0, dataset.y_test * 0)
         self.info.metadata.update(
@@ -68,20 +65,20 @@ class DrsjaxImages(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
             encoding=dataset.encoding,
         )
         length = _PART_BYTES // dataset.x_train[0].nbytes
-        splits = {"train": (*dataset[:2], groups.train), "test": (*dataset[2:4], groups.test)}
-        return {
-            f"{split}{start // length}": self._generate_examples(
-                *(column[start : start + length] for column in columns)
-            )
-            for split, columns in splits.items()
-            for start in range(0, len(columns[0]), length)
-        }
+        train = dataset.x_train, dataset.y_train, groups.train
+        test = dataset.x_test, dataset.y_test, groups.test
+        parts = {}
+        for split, columns in (("train", train), ("test", test)):
+            for number, start in enumerate(range(0, len(columns[0]), length)):
+                part = [column[start : start + length] for column in columns]
+                parts[f"{split}{number}"] = self._generate_examples(*part)
+        return parts
 
-    def _generate_examples(self, *columns: np.ndarray) -> Iterator[Any]:
+    def _generate_examples(self, *columns: np.ndarray) -> _Examples:
         for key, (image, label, group) in enumerate(zip(*columns, strict=True)):
             yield key, {"image": image.ravel().view(np.uint8), "label": label, "group": group}
 
-    def _as_arrays(self, split: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _as_arrays(self, split: str) -> tuple[Images, Ids, Ids]:
         """The images, labels and groups of "train" or "test", in their source's order."""
         names = [f"{split}{i}" for i in range(sum(s.startswith(split) for s in self.info.splits))]
         parts = [self.as_data_source(name) for name in names]
@@ -111,24 +108,25 @@ class DrsjaxImages(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         )
 
 
-def _builder(source: reading.Origin, root: Path, digest: str) -> DrsjaxImages:
+def _builder(origin: reading.Origin, root: Path, digest: str) -> DrsjaxImages:
     gcs_utils._is_gcs_disabled = True  # the only switch for a constructor's cloud look-up
-    name = f"drsjax_{'prepared' if source.is_prepared else source.name}"
-    builder = type(
-        name, (DrsjaxImages,), {"name": name, "__module__": __name__}, skip_registration=True
-    )
-    return builder(source=source, folder=root / f"{digest[:24]}_{source.side}px", digest=digest)
+    name = f"drsjax_{'prepared' if origin.is_prepared else origin.name}"
+    attributes = {"name": name, "__module__": __name__}
+    builder = type(name, (DrsjaxImages,), attributes, skip_registration=True)
+    return builder(origin=origin, folder=root / f"{digest[:24]}_{origin.side}px", digest=digest)
 
 
-def _prepared(source: reading.Origin) -> DrsjaxImages:
-    digest = source.digest()
-    if source.is_official:
-        if (builder := _builder(source, cache.tfds_root() / "drsjax", digest)).data_path.exists():
+def _prepared(origin: reading.Origin) -> DrsjaxImages:
+    digest = origin.digest()
+    if origin.is_official:
+        builder = _builder(origin, cache.tfds_root() / "drsjax", digest)
+        if builder.data_path.exists():
             return builder
         root = cache.official_data() / "drsjax"
     else:
-        (root := cache.own_data()).mkdir(mode=0o700, parents=True, exist_ok=True)
-    builder = _builder(source, root, digest)
+        root = cache.own_data()
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    builder = _builder(origin, root, digest)
     with _locks.hold(root / f".{builder.name}.lock", root, wait=True):
         # TFDS builds under another name and then renames, so a folder that exists was whole.
         for abandoned in Path(builder.data_dir).parent.glob("incomplete.*"):
@@ -143,11 +141,11 @@ def _prepared(source: reading.Origin) -> DrsjaxImages:
     return builder
 
 
-def load(source: reading.Origin) -> Dataset:
-    """Reads the source from its cache, which it first builds if need be."""
+def load(origin: reading.Origin) -> Dataset:
+    """Reads the data from its cache, which it first builds if need be."""
     # TFDS announces a download on stdout even for a local copy. Its progress bars use stderr.
     with contextlib.redirect_stdout(io.StringIO()):
-        builder = _prepared(source)
+        builder = _prepared(origin)
     try:
         builder.info.read_from_directory(builder.data_dir)  # Another process may have built it.
         return builder.as_arrays()

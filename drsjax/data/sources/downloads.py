@@ -44,10 +44,8 @@ def _append(url: str, file: Download, partial: Path, impatient: bool) -> None:
             offset = 0
         start, size = time.monotonic(), offset
         counts = {"total": file.size, "initial": offset, "unit": "B", "unit_scale": True}
-        with (
-            partial.open("ab" if offset else "wb") as stream,
-            tqdm(desc=file.name, leave=False, delay=1, **counts) as bar,
-        ):
+        bar = tqdm(desc=file.name, leave=False, delay=1, **counts)
+        with bar, partial.open("ab" if offset else "wb") as stream:
             for chunk in response.iter_content(2**14):
                 size += stream.write(chunk)
                 bar.update(len(chunk))
@@ -90,7 +88,8 @@ def fetch(file: Download, target: Path) -> Path:
                     return target
                 causes[url] = "wrong checksum"
         num_bytes = sum(map(_size, parts.values()))
-        num_stalls += num_bytes <= most_bytes
+        if num_bytes <= most_bytes:
+            num_stalls += 1
         most_bytes = max(most_bytes, num_bytes)
     for part in parts.values():
         if _size(part) >= file.size:

@@ -1,9 +1,10 @@
 """Finds the dataset that the settings name, and says what it holds."""
 
 import importlib.util
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from numpy.typing import ArrayLike
 
 from drsjax._registry import DATASETS
 from drsjax.data import holdout
@@ -23,12 +24,12 @@ def _narrowed(dataset: Dataset, revision: int = 2) -> Dataset:
     return dataset if stays else in_float32(dataset)
 
 
-def from_arrays(layout: str = "auto", /, **arrays: Any) -> Dataset:
+def from_arrays(layout: str = "auto", /, **arrays: ArrayLike) -> Dataset:
     """The dataset of `x` and `y`, or of `x_train`, `y_train`, `x_test` and `y_test`."""
     return holdout.completed(_narrowed(npz.from_arrays(layout, **arrays)))
 
 
-def _from_named_arrays(settings: DataSettings, arrays: Mapping[str, Any]) -> Dataset:
+def _from_named_arrays(settings: DataSettings, arrays: npz.Arrays) -> Dataset:
     dataset = _narrowed(npz.from_arrays(settings.layout, **arrays), settings.revision)
     return images.resize(dataset, settings.image_size, reduce_large=settings.name == "custom")
 
@@ -42,12 +43,13 @@ def _from_files(origin: reading.Origin, cached: bool) -> Dataset:
     return origin.read()
 
 
-def load(
-    settings: DataSettings, arrays: Mapping[str, Any] | None = None, cached: bool = False
-) -> Dataset:
+def load(settings: DataSettings, arrays: npz.Arrays | None = None, cached: bool = False) -> Dataset:
     """Reads `arrays` or `settings.path` or, with neither, the official data, downloading it.
 
     Nothing of the user's own data is written anywhere, unless `cached` asks for that.
+
+    Raises:
+        UserError: If the data is missing, damaged or too large.
     """
     name, path = settings.name, local_path(settings.path) if settings.path else None
     if path and arrays is not None:
@@ -68,21 +70,24 @@ def load(
         dataset = holdout.completed(dataset, settings.revision)
     if name != "custom" or dataset.holds_vectors:
         return dataset
-    splits = dataset.x_train, dataset.x_test
-    count = max(map(pixels.num_live_channels, splits[: 1 if settings.revision > 1 else 2]))
-    x_train, x_test = (pixels.with_channels(x, count) for x in splits)
+    count = pixels.num_live_channels(dataset.x_train)
+    if settings.revision == 1:
+        count = max(count, pixels.num_live_channels(dataset.x_test))
+    x_train, x_test = (pixels.with_channels(x, count) for x in (dataset.x_train, dataset.x_test))
     return dataset._replace(x_train=x_train, x_test=x_test)
 
 
 def describe(dataset: Dataset, name: str) -> dict[str, Any]:
     """What a run saw, for its results. `official_size` is None where there is no official set."""
-    sizes = len(dataset.class_names), len(dataset.x_train), len(dataset.x_test)
-    official = None
-    if (source := DATASETS.get(name)) and source.num_classes:
-        official = source.num_classes == sizes[0] and source.num_examples in (0, sum(sizes[1:]))
+    entry, official = DATASETS.get(name), None
+    if entry and entry.num_classes:
+        is_whole = entry.num_examples in (0, len(dataset.x_train) + len(dataset.x_test))
+        official = is_whole and entry.num_classes == len(dataset.class_names)
     return {
         "name": name,
-        **dict(zip(("num_classes", "num_train", "num_test"), sizes, strict=True)),
+        "num_classes": len(dataset.class_names),
+        "num_train": len(dataset.x_train),
+        "num_test": len(dataset.x_test),
         "image_shape": list(dataset.x_train.shape[1:]),
         "official_size": official,
         "num_test_copies": dataset.num_test_copies,

@@ -1,7 +1,7 @@
 """Reads a dataset's files, downloaded or local, without keeping what it decodes."""
 
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from drsjax._registry import DATASETS
 from drsjax.data.dataset import Dataset
@@ -25,7 +25,7 @@ class Origin(NamedTuple):
         return self.path is None and not self.is_prepared
 
     @property
-    def _entry(self) -> catalog.Source:
+    def _entry(self) -> catalog.Entry:
         return DATASETS["custom" if self.is_prepared else self.name]
 
     @property
@@ -38,22 +38,18 @@ class Origin(NamedTuple):
         # TFDS's folder for files downloaded by hand. MNIST's names recur in Fashion-MNIST.
         folder = f"drsjax_{self.name}" if len(self._entry.downloads) > 1 else ""
         place = Path("downloads", "manual", folder, file.name)
-        is_there = (cache.tfds_root() / place).exists()
-        return downloads.fetch(
-            file, (cache.tfds_root() if is_there else cache.official_data()) / place
-        )
+        root = cache.tfds_root() if (cache.tfds_root() / place).exists() else cache.official_data()
+        return downloads.fetch(file, root / place)
 
     def _paths(self) -> dict[PurePosixPath, Path]:
         if self.is_prepared:
-            return files.on_disk(Path(self._tfds_builder().data_dir), self._entry.reader.wanted)
+            from drsjax.data.sources import prepared  # Other sources need no TFDS.
+
+            folder = Path(prepared.find(self.name, self.path).data_dir)
+            return files.on_disk(folder, self._entry.reader.wanted)
         if self.path:
             return files.on_disk(self.path, self._entry.reader.wanted)
         return {PurePosixPath(file.name): self._download(file) for file in self._entry.downloads}
-
-    def _tfds_builder(self) -> Any:
-        from drsjax.data.sources import prepared  # Other sources need no TFDS.
-
-        return prepared.find(self.name.removeprefix("tfds:"), self.path or cache.tfds_root())
 
     def digest(self) -> str:
         """Changes whenever the files do."""
@@ -63,7 +59,7 @@ class Origin(NamedTuple):
         if self.is_prepared:
             from drsjax.data.sources import prepared
 
-            dataset = prepared.parse(self._tfds_builder(), self.side)
+            dataset = prepared.parse(prepared.find(self.name, self.path), self.side)
         else:
             with files.listing(self._paths(), self._entry.reader.wanted) as listing:
                 dataset = self._entry.reader.parse(listing, self.side)

@@ -4,17 +4,17 @@ No update may raise the loss on a batch of stored examples, to first order.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
+from drsjax._trees import PyTree
 from drsjax.batch import Batch
 from drsjax.methods import base, learner
 from drsjax.methods.base import Context, Info, Method, Task
-from drsjax.methods.contract import Contract, Trial, flat
+from drsjax.methods.contract import Contract, Trial, flat, one_update
 from drsjax.methods.learner import State
 from drsjax.methods.parts import all_heads, buffer, updates
 from drsjax.models import Params
@@ -25,7 +25,7 @@ class Settings(buffer.BufferSettings):
     rate_factor: float = base.rate_factor(0.4)
 
 
-def project(update: Any, reference: Any) -> Any:
+def project(update: PyTree, reference: PyTree) -> PyTree:
     """The nearest u with u . reference <= 0, by one inner product over all parameters."""
     excess = jnp.maximum(optax.tree.vdot(update, reference), 0)
     size = optax.tree.vdot(reference, reference)
@@ -36,7 +36,7 @@ def build(context: Context, settings: Settings) -> Method:
     optimizer, f = updates.chosen(context, settings), all_heads.loss(context.model)
 
     def step(state: State, _: Task, block: Batch) -> tuple[State, Info]:
-        def constrain(update: Params, params: Params, batch: Batch, **_: Any) -> Params:
+        def constrain(update: Params, params: Params, batch: Batch, **_: object) -> Params:
             old = buffer.draw(context, state.memory, batch, settings.replay_size)
             return project(update, jax.grad(lambda p: old.weights[0] * f(p, old))(params))
 
@@ -45,13 +45,15 @@ def build(context: Context, settings: Settings) -> Method:
     return buffer.replaying(context, settings, optimizer, step)
 
 
-def projects(trial: Trial) -> bool:
-    """A projected update u has u . r = min(update . r, 0), and projecting again changes nothing."""
-    update, reference = (flat(trial.states[i].params).astype(np.float32) for i in (1, 2))
-    once, harmless = jax.jit(project)(update, reference), jax.jit(project)(-update, reference)
-    twice = jax.jit(project)(once, reference)
-    level = abs(np.vdot(once, reference)) < 1e-4 * np.vdot(update, reference)
-    return level and np.allclose(twice, once, atol=1e-5) and np.array_equal(harmless, -update)
+def spares_stored_examples(trial: Trial) -> bool:
+    """An update on wrong labels does not raise the stored examples' loss, to first order."""
+    state, wrong = trial.states[1], trial.batch._replace(labels=jnp.roll(trial.batch.labels, 1))
+    stored = buffer.draw(trial.context, state.memory, wrong, trial.settings.replay_size)
+    slope = flat(jax.jit(jax.grad(all_heads.loss(trial.context.model)))(state.params, stored))
+    update = one_update(trial, state, wrong)
+    return bool(update @ slope < 1e-3 * np.linalg.norm(update) * np.linalg.norm(slope))
 
 
-CONTRACT = Contract(projects, off={}, first_task_only=True, settings={"rate_factor": 5.0})
+CONTRACT = Contract(
+    spares_stored_examples, off={}, first_task_only=True, settings={"rate_factor": 5.0}
+)

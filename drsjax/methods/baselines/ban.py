@@ -14,9 +14,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import betaln, digamma
+from jaxtyping import Float, PRNGKeyArray, Scalar
 
 from drsjax.methods import base
-from drsjax.methods.base import Context, Method
+from drsjax.methods.base import Context, Images, Method
 from drsjax.methods.contract import Contract
 from drsjax.methods.parts import structure, units
 from drsjax.methods.parts.units import ByLayer
@@ -37,17 +38,15 @@ class Settings(structure.StructureSettings):
 def deepened(model: Model, names: list[str]) -> Model:
     """The model with residual layers of these names at the end of its decoder."""
 
-    def init(key: Array) -> Params:
+    def init(key: PRNGKeyArray) -> Params:
         params, width = model.init(key), len(model.init_head()["kernel"])
-        for name, own in zip(names, jax.random.split(key, len(names)), strict=True):
-            kernel = jax.nn.initializers.lecun_normal()(own, (width, width))
-            params["decoder"] = {
-                **params["decoder"],
-                name: {"kernel": kernel, "bias": jnp.zeros(width)},
-            }
+        for name, layer_key in zip(names, jax.random.split(key, len(names)), strict=True):
+            kernel = jax.nn.initializers.lecun_normal()(layer_key, (width, width))
+            layer = {"kernel": kernel, "bias": jnp.zeros(width)}
+            params["decoder"] = {**params["decoder"], name: layer}
         return params
 
-    def apply(params: Params, images: Array, key: Array | None) -> Output:
+    def apply(params: Params, images: Images, key: PRNGKeyArray | None) -> Output:
         output = model.apply(params, images, key)
         h = output.hidden
         for layer in (params["decoder"][name] for name in names):
@@ -57,8 +56,8 @@ def deepened(model: Model, names: list[str]) -> Model:
     return model._replace(init=init, apply=apply)
 
 
-def stick_kl(sticks: Array, prior: Array) -> Array:
-    """The sum of KL(Beta(a, b) || Beta(c, d)). Both hold logarithms, shaped (2, level)."""
+def stick_kl(sticks: Float[Array, "2 levels"], prior: Float[Array, "2 levels"]) -> Scalar:
+    """The sum of KL(Beta(a, b) || Beta(c, d)). Both hold logarithms."""
     (a, b), (c, d) = jnp.exp(sticks), jnp.exp(prior)
     # The rest of the gradient cancels, and would leave only rounding noise for Adam to follow.
     more_a, more_b, logs = jax.lax.stop_gradient((a - c, b - d, betaln(c, d) - betaln(a, b)))
@@ -73,9 +72,10 @@ def build(context: Context, settings: Settings) -> Method:
 
     def start(_: ByLayer) -> tuple[Array, Array]:
         prior = jnp.log(jnp.array([settings.prior_kept, settings.prior_dropped]))
-        return (jnp.tile(prior[:, None], settings.depth),) * 2
+        sticks = jnp.tile(prior[:, None], settings.depth)
+        return sticks, sticks
 
-    def draw(sticks: Array, key: Array | None) -> ByLayer:
+    def draw(sticks: Array, key: PRNGKeyArray | None) -> ByLayer:
         a, b = jnp.exp(sticks)
         log_pi = jnp.log(a / (a + b) if key is None else jax.random.beta(key, a, b)).cumsum()
         return {layer: log_pi[level] for layer, level in levels.items()}
@@ -90,9 +90,8 @@ def build(context: Context, settings: Settings) -> Method:
         mask_weight=lambda _: 1.0,
         draws_mask=True,
     )
-    return structure.build(
-        context._replace(model=deepened(context.model, names)), settings, process
-    )
+    deeper = context._replace(model=deepened(context.model, names))
+    return structure.build(deeper, settings, process)
 
 
 CONTRACT = Contract(

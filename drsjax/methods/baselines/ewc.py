@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from drsjax.batch import Batch
 from drsjax.methods import base, learner
-from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
+from drsjax.methods.base import Context, Method, SumOverTask, Task
 from drsjax.methods.contract import Contract
 from drsjax.methods.learner import State
 from drsjax.methods.parts import diagonal, updates
 from drsjax.methods.parts.diagonal import Pull
+from drsjax.methods.penalty import summed
 from drsjax.settings import one_of, setting
 
 
@@ -41,24 +41,16 @@ def added(old: Pull, new: Pull) -> Pull:
 
 
 def build(context: Context, settings: Settings) -> Method:
-    model, optimizer = context.model, updates.chosen(context, settings)
-
-    def step(state: State, _: Task, block: Batch) -> tuple[State, Info]:
-        loss = diagonal.penalised(model, settings.stability, state.memory)
-        return learner.descend(loss, optimizer, state, block)
-
-    def end_task(state: State, task: Task, sum_over_task: SumOverTask) -> State:
-        fisher = diagonal.fisher(model, settings, state.params, task, sum_over_task)
+    def remember(state: State, task: Task, sum_over_task: SumOverTask) -> Pull:
+        fisher = diagonal.fisher(context.model, settings, state.params, task, sum_over_task)
         anchor = learner.network(state.params)
         if settings.anchors == "each":
-            pull = added(state.memory, Pull(anchor, fisher))
-        else:
-            mean = optax.incremental_update(fisher, state.memory.weights, 1 / (task.id + 1))
-            pull = Pull(anchor, mean)
-        return learner.keep_head(state, task)._replace(memory=pull)
+            return added(state.memory, Pull(anchor, fisher))
+        mean = optax.incremental_update(fisher, state.memory.weights, 1 / (task.id + 1))
+        return Pull(anchor, mean)
 
-    plain = learner.plain(context, optimizer, diagonal.no_pull)
-    return plain._replace(step=step, end_task=end_task, pass_size=settings.examples)
+    g = diagonal.penalty(settings.stability, remember, settings.examples)
+    return summed(g, context, updates.chosen(context, settings))
 
 
 CONTRACT = Contract(diagonal.rests_at_the_anchor)

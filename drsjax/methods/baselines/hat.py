@@ -6,17 +6,17 @@ The loss is f + sparsity sum(a (1 - c)) / sum(1 - c), which saves units for late
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jaxtyping import Bool, Float, PRNGKeyArray, Scalar
 
 from drsjax._trees import put, take, zeros_stack
 from drsjax.batch import Batch
 from drsjax.methods import base, learner
-from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
+from drsjax.methods.base import Context, Images, Info, Logits, Method, SumOverTask, Task
 from drsjax.methods.contract import Contract, Trial
 from drsjax.methods.learner import State
 from drsjax.methods.parts import masks, units, updates
@@ -43,7 +43,9 @@ class Settings(base.BaselineSettings):
     )
 
 
-def gate(embedding: Array, sharpness: Any, max_sharpness: Any) -> Array:
+def gate(
+    embedding: Float[Array, " units"], sharpness: Scalar, max_sharpness: float
+) -> Float[Array, " units"]:
     """sigmoid(s e), with the compensated gradient s_max sigmoid'(e).
 
     That is what the paper's factor (s_max / s) (cosh(s e) + 1) / (cosh(e) + 1) makes of the true
@@ -54,7 +56,7 @@ def gate(embedding: Array, sharpness: Any, max_sharpness: Any) -> Array:
     return jax.lax.stop_gradient(value) + (soft - jax.lax.stop_gradient(soft))
 
 
-def freedom(model: Model, params: Params, used: ByLayer, first: Array) -> Params:
+def freedom(model: Model, params: Params, used: ByLayer, first: Bool[Array, ""]) -> Params:
     """The share of its update that each parameter keeps. A normalisation learns one task only."""
     inputs = units.feeding(model, params, used, elsewhere=1.0)
     shares = {name: 1 - jnp.minimum(inputs[name][:, None], c[None]) for name, c in used.items()}
@@ -65,7 +67,7 @@ def build(context: Context, settings: Settings) -> Method:
     model, optimizer = context.model, updates.chosen(context, settings)
     f, most = base.task_loss(model), settings.max_sharpness
 
-    def with_gates(params: Params, key: Array) -> Params:
+    def with_gates(params: Params, key: PRNGKeyArray) -> Params:
         kernels = units.kernels(params, units.layers(model))
         shapes = {name: jnp.zeros(kernel.shape[-1]) for name, kernel in kernels.items()}
         return params | {"gates": optax.tree.random_like(key, shapes)}
@@ -82,15 +84,17 @@ def build(context: Context, settings: Settings) -> Method:
         used = jax.tree.map(lambda gates: gates.max(axis=0), state.memory)
         free = jax.tree.map(lambda c: 1 - c, used)
 
-        def loss(params: Params, batch: Batch) -> Array:
+        def loss(params: Params, batch: Batch) -> Scalar:
             sharpness = 1 / most + (most - 1 / most) * (batch.progress * context.train.epochs % 1)
             gates = jax.tree.map(lambda e: gate(e, sharpness, most), params["gates"])
             taken = optax.tree.vdot(gates, free) / jnp.maximum(optax.tree.sum(free), 1)
             return f(units.multiplied(params, gates), batch) + settings.sparsity * taken
 
-        def move_gates(update: Params, params: Params, grad: Params, batch: Batch, **_: Any) -> Any:
+        def move_gates(
+            update: Params, params: Params, grad: Params, batch: Batch, **_: object
+        ) -> Params:
             def move(e: Array, g: Array) -> Array:
-                rate = settings.gate_rate * (batch.progress >= 0)
+                rate = settings.gate_rate * batch.is_real
                 return jnp.clip(e - rate * g, -_MAX_EMBEDDING, _MAX_EMBEDDING) - e
 
             return update | {"gates": jax.tree.map(move, params["gates"], grad["gates"])}
@@ -102,12 +106,13 @@ def build(context: Context, settings: Settings) -> Method:
         gates = jax.tree.map(lambda e: jax.nn.sigmoid(most * e), state.params["gates"])
         return learner.keep_head(state, task)._replace(memory=put(state.memory, task.id, gates))
 
-    def predict(state: State, task_id: Array, images: Array) -> Array:
+    def predict(state: State, task_id: Array, images: Images) -> Logits:
         gated = units.multiplied(state.params, take(state.memory, task_id))
         return plain.predict(state._replace(params=gated), task_id, images)
 
-    parts = begin_task, step, end_task, predict
-    return Method(plain.init, *parts, needs_task_id=masks.NEEDS_TASK_ID)
+    return Method(
+        plain.init, begin_task, step, end_task, predict, needs_task_id=masks.NEEDS_TASK_ID
+    )
 
 
 def keeps_old_logits(trial: Trial) -> bool:

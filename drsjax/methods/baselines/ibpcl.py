@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 from jax.scipy.special import digamma
+from jaxtyping import Float, PRNGKeyArray, Scalar
 
 from drsjax.methods.base import Context, Method
 from drsjax.methods.contract import Contract
@@ -29,13 +30,13 @@ class Settings(structure.StructureSettings):
     )
 
 
-def log_pi(stick: Array, uniform: Array | float) -> Array:
+def log_pi(stick: Float[Array, "2 units"], uniform: Array | float) -> Float[Array, " units"]:
     """`stick` is a layer's (log a, log b) by unit, and nu = (1 - uniform^(1 / b))^(1 / a)."""
     a, b = jnp.exp(stick)
     return (jnp.log(-jnp.expm1(jnp.log(uniform) / b)) / a).cumsum()
 
 
-def stick_kl(stick: Array, alpha: Array) -> Array:
+def stick_kl(stick: Float[Array, "2 units"], alpha: Scalar) -> Scalar:
     """The sum of KL(Kumaraswamy(a, b) || Beta(alpha, 1)), which has a closed form."""
     a, b = jnp.exp(stick)
     harmonic = jnp.euler_gamma + digamma(b) + 1 / b
@@ -50,12 +51,11 @@ def build(context: Context, settings: Settings) -> Method:
         alphas = jax.tree.map(lambda k: jnp.float32(settings.concentration * k.shape[-1]), kernels)
         return jax.tree.map(stick, kernels, alphas), alphas
 
-    def draw(sticks: ByLayer, key: Array | None) -> ByLayer:
+    def draw(sticks: ByLayer, key: PRNGKeyArray | None) -> ByLayer:
         if key is None:  # At b = 1 this gives log nu its mean, -1 / a.
             return jax.tree.map(lambda stick: log_pi(stick, 1 - 1 / math.e), sticks)
-        uniform = optax.tree.random_like(
-            key, {k: s[0] for k, s in sticks.items()}, jax.random.uniform
-        )
+        by_unit = {layer: stick[0] for layer, stick in sticks.items()}
+        uniform = optax.tree.random_like(key, by_unit, jax.random.uniform)
         return jax.tree.map(lambda s, u: log_pi(s, jnp.clip(u, 1e-6, 1 - 1e-6)), sticks, uniform)
 
     process = structure.Process(

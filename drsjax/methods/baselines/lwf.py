@@ -11,13 +11,15 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Bool, Scalar
 
 from drsjax.batch import Batch
 from drsjax.methods import base, learner
-from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
+from drsjax.methods.base import Context, Images, Info, Method, SumOverTask, Task
 from drsjax.methods.contract import Contract, Trial
 from drsjax.methods.learner import State
 from drsjax.methods.parts import all_heads, updates
+from drsjax.methods.parts.all_heads import HeadLogits
 from drsjax.methods.parts.distillation import divergence
 from drsjax.models import Model, Params
 from drsjax.settings import POSITIVE, setting
@@ -34,13 +36,13 @@ class Teacher(NamedTuple):
     """The parameters after the last task, and by (head, output) whether that output was learned."""
 
     params: Params
-    learned: Array
+    learned: Bool[Array, "heads classes"]
 
 
 def distillation(
-    model: Model, temperature: float, teacher: Teacher, logits: Array, images: Array
-) -> Array:
-    """The stability term, for `logits` shaped (example, head, output)."""
+    model: Model, temperature: float, teacher: Teacher, logits: HeadLogits, images: Images
+) -> Scalar:
+    """The stability term, before its weight."""
     old = all_heads.logits(teacher.params["head"], model.apply(teacher.params, images, None).hidden)
     return divergence(old, logits, teacher.learned, temperature)
 
@@ -53,9 +55,9 @@ def build(context: Context, settings: Settings) -> Method:
         return Teacher(params, jnp.zeros((num_heads, model.head_size), bool))
 
     def step(state: State, _: Task, block: Batch) -> tuple[State, Info]:
-        def loss(params: Params, batch: Batch) -> Array:
+        def loss(params: Params, batch: Batch) -> Scalar:
             heads, hidden = params["head"], model.apply(params, batch.images, batch.key).hidden
-            f = base.cross_entropy(all_heads.own_logits(heads, hidden, batch.tasks), batch)
+            f = base.cross_entropy(all_heads.task_logits(heads, hidden, batch.tasks), batch)
             logits = all_heads.logits(heads, hidden)
             g = distillation(model, settings.temperature, state.memory, logits, batch.images)
             return f + settings.stability * g

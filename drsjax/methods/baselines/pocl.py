@@ -8,22 +8,21 @@ and stored examples through that step:
 It descends the current task's h plus the shortest convex combination of the earlier tasks'.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
+from jaxtyping import Bool, Float, Scalar
 
 from drsjax import prox
+from drsjax._trees import PyTree
 from drsjax.batch import Batch
 from drsjax.methods import base
-from drsjax.methods.base import Context, Info, Method, Task
-from drsjax.methods.contract import Contract, Trial, flat
+from drsjax.methods.base import Context, Info, Loss, Method, Task
+from drsjax.methods.contract import Contract
 from drsjax.methods.learner import State
 from drsjax.methods.parts import all_heads, buffer, updates
 from drsjax.models import Params
@@ -43,7 +42,7 @@ class Settings(buffer.BufferSettings):
     lookahead_size: int = setting(8, "Stored examples in an earlier task's look-ahead.", POSITIVE)
 
 
-def shortest(gram: Array, present: Array) -> Array:
+def shortest(gram: Float[Array, "k k"], present: Bool[Array, " k"]) -> Float[Array, " k"]:
     """The w on the simplex over `present` that minimises wᵀ gram w, by pairwise Frank-Wolfe."""
 
     def improve(_: Array, w: Array) -> Array:
@@ -58,12 +57,12 @@ def shortest(gram: Array, present: Array) -> Array:
 
 
 def hypergradient(
-    loss: Callable[[Params, Batch], Array], rate: Any, params: Params, own: Batch, everything: Batch
-) -> tuple[Array, Array]:
-    """L_all after a look-ahead on `own`, and its gradient h as a vector."""
+    loss: Loss, rate: Scalar, params: Params, one_task: Batch, everything: Batch
+) -> tuple[Scalar, Float[Array, " size"]]:
+    """L_all after a look-ahead on `one_task`, and its gradient h as a vector."""
 
     def ahead(params: Params) -> Array:
-        gradient = jax.grad(loss)(params, own)
+        gradient = jax.grad(loss)(params, one_task)
         gradient = jax.tree.map(lambda g: jnp.clip(g, -_INNER_CLIP, _INNER_CLIP), gradient)
         return loss(optax.tree.add_scale(params, -rate, gradient), everything)
 
@@ -71,55 +70,56 @@ def hypergradient(
     return value, jnp.clip(ravel_pytree(h)[0], -_OUTER_CLIP, _OUTER_CLIP)
 
 
+def joined(batch: Batch, more: Batch) -> Batch:
+    """The examples of both, with the progress and the key of the first."""
+    fields = "images", "labels", "tasks", "class_mask", "weights"
+    pairs = {name: (getattr(batch, name), getattr(more, name)) for name in fields}
+    return batch._replace(**{name: jnp.concatenate(pair) for name, pair in pairs.items()})
+
+
 def build(context: Context, settings: Settings) -> Method:
     model, optimizer = context.model, updates.chosen(context, settings)
 
-    def loss(params: Params, batch: Batch) -> Array:
+    def loss(params: Params, batch: Batch) -> Scalar:
         hidden = model.apply(params, batch.images, batch.key).hidden
-        logits = all_heads.own_logits(params["head"], hidden, batch.tasks)
+        logits = all_heads.task_logits(params["head"], hidden, batch.tasks)
         losses = base.cross_entropies(logits, batch)
         return jnp.vdot(batch.weights, losses) / jnp.maximum(batch.weights.sum(), 1)
 
     def direction(state: State, task: Task, batch: Batch) -> tuple[Array, Params]:
         old = buffer.draw(context, state.memory, batch, settings.replay_size)
-        joined = (jnp.concatenate(pair) for pair in zip(batch[:5], old[:5], strict=True))
-        everything = Batch._make((*joined, batch.progress, batch.key))
+        everything = joined(batch, old)
         rate = settings.lookahead * (task.id > 0)  # The first task is plain training.
         value, current = hypergradient(loss, rate, state.params, batch, everything)
 
         def add_task(k: Array, hs: Array) -> Array:
-            own = buffer.draw(context, state.memory, batch, settings.lookahead_size, k)
-            return hs.at[k].set(hypergradient(loss, rate, state.params, own, everything)[1])
+            stored = buffer.draw(context, state.memory, batch, settings.lookahead_size, k)
+            _, h = hypergradient(loss, rate, state.params, stored, everything)
+            return hs.at[k].set(h)
 
         hs = jax.lax.fori_loop(0, task.id, add_task, jnp.zeros((context.num_tasks, len(current))))
         weights = shortest(hs @ hs.T, jnp.arange(context.num_tasks) < task.id)
         return value, ravel_pytree(state.params)[1](current + weights @ hs)
 
     def step(state: State, task: Task, block: Batch) -> tuple[State, Info]:
-        def descend(carry: Any, batch: Batch) -> tuple[Any, Any]:
+        def descend(carry: PyTree, batch: Batch) -> tuple[PyTree, tuple[Scalar, Scalar]]:
             params, moments = carry
             value, gradient = direction(state._replace(params=params), task, batch)
             update, moments = optimizer.update(gradient, moments, params, batch=batch)
-            return (optax.apply_updates(params, update), moments), (
-                value,
-                optax.tree.norm(gradient),
-            )
+            params = optax.apply_updates(params, update)
+            return (params, moments), (value, optax.tree.norm(gradient))
 
-        (params, moments), logs = jax.lax.scan(
-            descend, (state.params, state.optimizer_state), block
-        )
-        info = base.summarise(prox.InexactResult(params, moments, *logs), block)
+        start = state.params, state.optimizer_state
+        (params, moments), (losses, norms) = jax.lax.scan(descend, start, block)
+        info = base.summarise(prox.InexactResult(params, moments, losses, norms), block)
         return state._replace(params=params, optimizer_state=moments), info
 
     return buffer.replaying(context, settings, optimizer, step)
 
 
-def is_pareto(trial: Trial) -> bool:
-    """The weights lie on the simplex, and their combination d has d . h_k >= |d|^2 for each k."""
-    hs = np.diff([flat(state.params) for state in trial.states], axis=0).astype(np.float32)
-    weights = np.asarray(jax.jit(shortest)(hs @ hs.T, np.ones(len(hs), bool)))
-    d = weights @ hs
-    return np.isclose(weights.sum(), 1) and weights.min() >= 0 and (hs @ d).min() > 0.999 * d @ d
-
-
-CONTRACT = Contract(is_pareto, {"lookahead": 0.0}, base="replay", settings={"replay_size": 0})
+CONTRACT = Contract(
+    buffer.is_shared_equally,
+    off={"lookahead": 0.0},
+    base="replay",
+    settings={"buffer_size": 12, "replay_size": 0},
+)

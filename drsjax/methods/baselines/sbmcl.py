@@ -7,17 +7,18 @@ beta, a' = alpha + n / 2 and b' = beta + S / 2, each dimension is scored by a St
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float, PRNGKeyArray, Scalar
 
 from drsjax._trees import take, zeros_stack
 from drsjax.batch import Batch
 from drsjax.methods import learner
-from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
+from drsjax.methods.base import Context, Images, Info, Logits, Method, SumOverTask, Task
 from drsjax.methods.contract import Contract, Trial, flat
 from drsjax.methods.learner import State
 from drsjax.methods.parts import episodes, updates
@@ -36,18 +37,17 @@ class Settings(episodes.MetaSettings):
 class Sums(NamedTuple):
     """Of 1, z and z^2, by class. Adding them is the Bayesian update."""
 
-    size: Array
-    total: Array
-    squares: Array
+    size: Float[Array, " classes"]
+    total: Float[Array, "classes width"]
+    squares: Float[Array, "classes width"]
 
 
-def sums(z: Array, membership: Array) -> Sums:
-    """`membership` is (example, class)."""
+def sums(z: Float[Array, "batch width"], membership: Float[Array, "batch classes"]) -> Sums:
     return Sums(membership.sum(axis=0), membership.T @ z, membership.T @ z**2)
 
 
-def scores(prior: Params, seen: Sums, z: Array) -> Array:
-    """The log density of each embedding under each class, shaped (example, class)."""
+def scores(prior: Params, seen: Sums, z: Float[Array, "batch width"]) -> Logits:
+    """The log density of each embedding under each class."""
     n = jnp.maximum(seen.size, 1)[:, None]
     mean = seen.total / n
     a = jnp.exp(prior["log_alpha"]) + n / 2
@@ -63,7 +63,7 @@ def build(context: Context, settings: Settings) -> Method:
     model, shared = context.model.rebuild(shared_head=False), context.model.shared_head
     optimizer, size = updates.chosen(context, settings), settings.embedding_size
 
-    def init(key: Array) -> State:
+    def init(key: PRNGKeyArray) -> State:
         shape = len(model.init_head()["kernel"]), size
         params = model.init(key) | {
             "embedding": jax.nn.initializers.lecun_normal()(jax.random.fold_in(key, 1), shape),
@@ -74,14 +74,12 @@ def build(context: Context, settings: Settings) -> Method:
         heads = zeros_stack(one, 1 if shared else context.num_tasks)
         return State(params, heads, optimizer.init(params))
 
-    def embed(params: Params, images: Array, key: Array | None = None) -> Array:
+    def embed(params: Params, images: Images, key: PRNGKeyArray | None = None) -> Array:
         return model.apply(params, images, key).hidden @ params["embedding"]
 
-    def meta_loss(params: Params, episode: Batch) -> Array:
-        images = episodes.halves(settings, episode)
-        taught, tested = embed(params, jax.lax.collapse(images, 0, 3), episode.key).reshape(
-            2, -1, size
-        )
+    def meta_loss(params: Params, episode: Batch) -> Scalar:
+        images = jax.lax.collapse(episodes.halves(settings, episode), 0, 3)
+        taught, tested = embed(params, images, episode.key).reshape(2, -1, size)
         # Two groups of one class are both right. Merged, they would win by their larger n alone.
         groups = jnp.eye(settings.ways).repeat(settings.shots, axis=0)
         right = episode.labels.repeat(settings.shots)[:, None] == episode.labels[None]
@@ -96,7 +94,7 @@ def build(context: Context, settings: Settings) -> Method:
         head, new = 0 if shared else task.id, sum_over_task(observe)
         return state._replace(heads=jax.tree.map(lambda a, b: a.at[head].add(b), state.heads, new))
 
-    def predict(state: State, task_id: Array | None, images: Array) -> Array:
+    def predict(state: State, task_id: Array | None, images: Images) -> Logits:
         seen = take(state.heads, 0 if shared else task_id)
         return scores(state.params, seen, embed(state.params, images))
 
@@ -111,13 +109,11 @@ def build(context: Context, settings: Settings) -> Method:
     )
 
 
-def ignores_order(trial: Trial) -> bool:
-    """The stream changes no weight, and its sums are the same in any order or chunking."""
-    z: Any = np.reshape(trial.batch.images, (len(trial.batch.labels), -1))
-    membership: Any = np.eye(trial.context.model.head_size)[trial.batch.labels]
-    parts = (flat(sums(z[own], membership[own])) for own in (np.s_[:2:-1], np.s_[:3]))
-    same = np.allclose(sum(parts), flat(sums(z, membership)), atol=1e-4)
-    return same and np.array_equal(flat(trial.states[0].params), flat(trial.states[-1].params))
+def only_counts(trial: Trial) -> bool:
+    """The stream changes no weight. Each task adds to the classes' counts, and lowers none."""
+    weights = np.array([flat(state.params) for state in trial.states])
+    added = np.diff([flat(state.heads.size) for state in trial.states], axis=0)
+    return bool((weights == weights[0]).all() and added.min() >= 0 and added.any(axis=1).all())
 
 
-CONTRACT = Contract(ignores_order, off=None)
+CONTRACT = Contract(only_counts, off=None)

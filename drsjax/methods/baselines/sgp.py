@@ -8,10 +8,10 @@ task's root energy along each column of M, the task adds to lambda, up to 1:
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Float
 
 from drsjax.methods.base import Context, Method
 from drsjax.methods.contract import Contract
@@ -26,7 +26,7 @@ class Settings(subspace.SubspaceSettings):
     )
 
 
-def share(stiffness: Any, sizes: Array) -> Array:
+def share(stiffness: float, sizes: Float[Array, " columns"]) -> Float[Array, " columns"]:
     return (stiffness + 1) * sizes / jnp.maximum(stiffness * sizes + sizes.max(), 1e-30)
 
 

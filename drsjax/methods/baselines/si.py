@@ -14,14 +14,14 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from drsjax.batch import Batch
+from drsjax._trees import PyTree
 from drsjax.methods import base, learner
-from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
+from drsjax.methods.base import Context, Method, Optimizer, SumOverTask, Task, Updated
 from drsjax.methods.contract import Contract
 from drsjax.methods.learner import State
 from drsjax.methods.parts import diagonal, updates
 from drsjax.methods.parts.diagonal import Pull
-from drsjax.methods.parts.updates import Optimizer
+from drsjax.methods.penalty import summed
 from drsjax.models import Params
 from drsjax.settings import POSITIVE, setting
 
@@ -35,37 +35,28 @@ class Settings(base.BaselineSettings):
 def build(context: Context, settings: Settings) -> Method:
     descent = updates.chosen(context, settings)
 
-    def start(params: Params) -> tuple[Any, Params]:
+    # Beside its moments, the optimiser integrates the gradient of f alone along its steps.
+    def start(params: Params) -> tuple[PyTree, Params]:
         return descent.init(params), optax.tree.zeros_like(learner.network(params))
 
-    def with_path(pull: Pull) -> Optimizer:
-        """The optimiser, which also integrates the gradient of f alone along its steps."""
+    def advance(path: Array, g: Array, step: Array, w: Array, anchor: Array, omega: Array) -> Array:
+        return path - (g - settings.stability * omega * (w - anchor)) * step
 
-        def advance(path: Array, g: Array, step: Array, w: Array, *own: Array) -> Array:
-            anchor, weight = own
-            return path - (g - settings.stability * weight * (w - anchor)) * step
+    def update(grads: Params, state: PyTree, params: PyTree = None, **extra: Any) -> Updated:
+        (moments, path), pull = state, extra["memory"]
+        steps, moments = descent.update(grads, moments, params, **extra)
+        shared = map(learner.network, (grads, steps, params))
+        return steps, (moments, jax.tree.map(advance, path, *shared, pull.anchor, pull.weights))
 
-        def update(grads: Params, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
-            steps, moments = descent.update(grads, state[0], params, **extra)
-            parts = map(learner.network, (grads, steps, params))
-            return steps, (moments, jax.tree.map(advance, state[1], *parts, *pull))
+    def importance(path: Array, w: Array, anchor: Array, omega: Array) -> Array:
+        return jnp.maximum(omega + path / ((w - anchor) ** 2 + settings.damping), 0)
 
-        return Optimizer(start, update)
+    def remember(state: State, task: Task, _: SumOverTask) -> Pull:
+        _, path = state.optimizer_state
+        anchor, old = learner.network(state.params), state.memory
+        return Pull(anchor, jax.tree.map(importance, path, anchor, old.anchor, old.weights))
 
-    def step(state: State, _: Task, block: Batch) -> tuple[State, Info]:
-        loss = diagonal.penalised(context.model, settings.stability, state.memory)
-        return learner.descend(loss, with_path(state.memory), state, block)
-
-    def end_task(state: State, task: Task, _: SumOverTask) -> State:
-        def importance(path: Array, w: Array, anchor: Array, weight: Array) -> Array:
-            return jnp.maximum(weight + path / ((w - anchor) ** 2 + settings.damping), 0)
-
-        anchor, (_, path) = learner.network(state.params), state.optimizer_state
-        pull = Pull(anchor, jax.tree.map(importance, path, anchor, *state.memory))
-        return learner.keep_head(state, task)._replace(memory=pull)
-
-    plain = learner.plain(context, Optimizer(start, descent.update), diagonal.no_pull)
-    return plain._replace(step=step, end_task=end_task)
+    return summed(diagonal.penalty(settings.stability, remember), context, Optimizer(start, update))
 
 
 CONTRACT = Contract(diagonal.rests_at_the_anchor)

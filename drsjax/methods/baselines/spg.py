@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from jaxtyping import Float, Scalar
 
 from drsjax._trees import take
 from drsjax.batch import Batch
@@ -38,7 +39,7 @@ class Settings(base.BaselineSettings):
     )
 
 
-def importance(gradient: Array) -> Array:
+def importance(gradient: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     deviation = gradient.std(ddof=int(gradient.size > 1))
     return jnp.abs(jnp.tanh((gradient - gradient.mean()) / jnp.where(deviation > 0, deviation, 1)))
 
@@ -65,11 +66,12 @@ def build(context: Context, settings: Settings) -> Method:
         state = learner.keep_head(state, task)
 
         def raised(head: Array, gamma: Params) -> Params:
-            def loss(network: Params, batch: Batch) -> Array:
+            def loss(network: Params, batch: Batch) -> Scalar:
                 hidden = model.apply(network, batch.images, None).hidden
                 logits = head_logits(take(state.heads, head), hidden)
-                own = base.cross_entropies(logits, batch)
-                return jnp.vdot(batch.weights, jnp.where(head == task.id, own, logits.sum(axis=1)))
+                losses = base.cross_entropies(logits, batch)
+                terms = jnp.where(head == task.id, losses, logits.sum(axis=1))
+                return jnp.vdot(batch.weights, terms)
 
             network = learner.network(state.params)
             total = sum_over_task(lambda batch: jax.grad(loss)(network, batch))

@@ -6,6 +6,7 @@ Each task keeps its moments M and V. In each tensor, a task whose M points elsew
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,15 +14,15 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from jaxtyping import Scalar
 
-from drsjax._trees import put, zeros_stack
+from drsjax._trees import PyTree, put, zeros_stack
 from drsjax.batch import Batch
 from drsjax.methods import base, learner
-from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
-from drsjax.methods.contract import Contract, Trial
+from drsjax.methods.base import Context, Info, Method, Optimizer, SumOverTask, Task, Updated
+from drsjax.methods.contract import Contract, Trial, one_update
 from drsjax.methods.learner import State
 from drsjax.methods.parts import updates
-from drsjax.methods.parts.updates import Optimizer
 from drsjax.models import Params
 from drsjax.settings import NON_NEGATIVE, setting
 
@@ -47,7 +48,7 @@ def _unit(m: Array) -> Array:
     return m / jnp.maximum(jnp.sqrt(jnp.vdot(m, m)), 1e-30)
 
 
-def denominator(sharpness: Any, m: Array, v: Array, old_m: Array, old_v: Array) -> Array:
+def denominator(sharpness: Scalar, m: Array, v: Array, old_m: Array, old_v: Array) -> Array:
     """For one tensor. A task that is still to come has V = 0, and so adds nothing."""
     shares = jnp.exp(-sharpness * jnp.tensordot(old_m, _unit(m), m.ndim))
     return jnp.sqrt(jnp.exp(-sharpness) * v + jnp.tensordot(shares, old_v, 1)) + _EPSILON
@@ -58,18 +59,15 @@ def build(context: Context, settings: Settings) -> Method:
         return Moments(optax.tree.zeros_like(params), optax.tree.zeros_like(params))
 
     def rmsprop(old: Moments, task: Task) -> Optimizer:
-        sharpness = settings.sharpness * (task.id > 0)
+        divisor = partial(denominator, settings.sharpness * (task.id > 0))
 
-        def update(grads: Params, now: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
-            progress = extra["batch"].progress
-            first = optax.incremental_update(grads, now.first, (progress >= 0) * (1 - _B1))
-            squares = optax.tree.mul(grads, grads)
-            second = optax.incremental_update(squares, now.second, (progress >= 0) * (1 - _B2))
-            # No earlier task had this head.
-            head = zeros_stack(grads["head"], 1)
-            earlier = (own | {"head": head} for own in old)
-            sizes = jax.tree.map(lambda *own: denominator(sharpness, *own), first, second, *earlier)
-            rate = base.scheduled_rate(context, settings, progress)
+        def update(grads: Params, now: PyTree, params: PyTree = None, **extra: Any) -> Updated:
+            batch, squares = extra["batch"], optax.tree.mul(grads, grads)
+            first = optax.incremental_update(grads, now.first, batch.is_real * (1 - _B1))
+            second = optax.incremental_update(squares, now.second, batch.is_real * (1 - _B2))
+            no_head = {"head": zeros_stack(grads["head"], 1)}  # No earlier task had this one.
+            sizes = jax.tree.map(divisor, first, second, old.first | no_head, old.second | no_head)
+            rate = base.scheduled_rate(context, settings, batch)
             return optax.tree.scale(-rate, optax.tree.div(grads, sizes)), Moments(first, second)
 
         return Optimizer(start, update)
@@ -79,8 +77,9 @@ def build(context: Context, settings: Settings) -> Method:
         return learner.descend(base.task_loss(context.model), optimizer, state, block)
 
     def end_task(state: State, task: Task, _: SumOverTask) -> State:
-        first, second = map(learner.network, state.optimizer_state)
-        memory = put(state.memory, task.id, Moments(jax.tree.map(_unit, first), second))
+        last = state.optimizer_state
+        directions = jax.tree.map(_unit, learner.network(last.first))
+        memory = put(state.memory, task.id, Moments(directions, learner.network(last.second)))
         return learner.keep_head(state, task)._replace(memory=memory)
 
     def no_moments(params: Params) -> Moments:
@@ -90,13 +89,12 @@ def build(context: Context, settings: Settings) -> Method:
     return plain._replace(step=step, end_task=end_task)
 
 
-def is_slowed_by_opposed_tasks(trial: Trial) -> bool:
-    """Alone it is RMSProp, and a stored task slows a step the more, the more it is opposed."""
-    old = [jax.tree.leaves(own)[0] for own in trial.states[1].memory]
-    (m, *_), (v, *_) = old
-    size, b = jax.jit(denominator), trial.settings.sharpness
-    alone = np.allclose(size(0.0, m, v, 0 * old[0], 0 * old[1]), np.sqrt(v) + _EPSILON)
-    return alone and np.sum(size(b, -m, v, *old)) > np.sum(size(b, m, v, *old))
+def is_slowed_by_earlier_tasks(trial: Trial) -> bool:
+    """A finished task's moments shorten a later update, and lengthen it in no weight."""
+    state = trial.states[1]
+    slowed = np.abs(one_update(trial, state, trial.batch))
+    alone = np.abs(one_update(trial, state._replace(memory=trial.states[0].memory), trial.batch))
+    return bool((slowed <= alone).all() and slowed.sum() < alone.sum())
 
 
-CONTRACT = Contract(is_slowed_by_opposed_tasks, off=None)
+CONTRACT = Contract(is_slowed_by_earlier_tasks, off=None)

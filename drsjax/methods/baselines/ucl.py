@@ -13,18 +13,18 @@ sigma_0 / sigma_bar in its two units. It minimises E f + stability (A + B + C) /
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
+from jaxtyping import Float, PRNGKeyArray, Scalar
 
 from drsjax.batch import Batch
 from drsjax.methods import base, learner
 from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
-from drsjax.methods.contract import Contract, Trial, flat
+from drsjax.methods.contract import Contract, Trial, one_step
 from drsjax.methods.learner import State
 from drsjax.methods.parts import gaussian, units, updates
 from drsjax.methods.parts.units import ByLayer
@@ -52,7 +52,7 @@ class Old(NamedTuple):
     spread: ByLayer
 
 
-def first_std(noise_share: Any, kernel: Array) -> Array:
+def first_std(noise_share: float, kernel: Array) -> Scalar:
     """sigma_0, by a dense layer's fan-in or a convolution's fan-out."""
     fan = len(kernel) if kernel.ndim == 2 else math.prod(kernel.shape[:-2]) * kernel.shape[-1]
     return jnp.sqrt(2 * noise_share / fan)
@@ -68,7 +68,9 @@ def pulls(model: Model, old: Old) -> tuple[Params, Params]:
     return units.filled(old.mean, larger, 1), optax.tree.mul(ratios, ratios)
 
 
-def spread_cost(spread: Array, old_spread: Array, std: Array) -> Array:
+def spread_cost(
+    spread: Float[Array, " units"], old_spread: Float[Array, " units"], std: Scalar
+) -> Scalar:
     """2C / beta for one layer, up to a constant. `std` is its sigma_0."""
     ratio, variance = jnp.exp(2 * (spread - old_spread)), std**2 * jnp.exp(2 * spread)
     return (ratio + variance - 4 * spread + 2 * old_spread).sum()
@@ -79,7 +81,7 @@ def build(context: Context, settings: Settings) -> Method:
     descent = updates.chosen(context, settings)
     optimizer = updates.then(descent, lambda u, **_: updates.scaled(u, spread=settings.spread_rate))
 
-    def with_spread(params: Params, _: Array) -> Params:
+    def with_spread(params: Params, _: PRNGKeyArray) -> Params:
         kernels = units.kernels(params, units.layers(model))
         means = optax.tree.scale(jnp.sqrt(1 - settings.noise_share), kernels)
         spread = {name: jnp.zeros(kernel.shape[-1]) for name, kernel in kernels.items()}
@@ -98,7 +100,7 @@ def build(context: Context, settings: Settings) -> Method:
         def noisy(kernel: Array, noise: Array, spread: Array, std: Array) -> Array:
             return kernel + noise * jnp.broadcast_to(std * jnp.exp(spread), kernel.shape)
 
-        def loss(params: Params, batch: Batch) -> Array:
+        def loss(params: Params, batch: Batch) -> Scalar:
             means, spread = units.kernels(params, stds), params["spread"]
             noise = optax.tree.random_like(jax.random.fold_in(batch.key, gaussian.NOISE), means)
             fit = f(units.replaced(params, jax.tree.map(noisy, means, noise, spread, stds)), batch)
@@ -120,12 +122,16 @@ def build(context: Context, settings: Settings) -> Method:
     return plain._replace(step=step, end_task=end_task)
 
 
-def frees_its_units(trial: Trial) -> bool:
-    """C is least at sigma^2 = 2 sigma_bar^2 / (1 + sigma_bar^2)."""
-    old, std = flat(trial.states[-1].memory.spread), 0.1
-    best = old + np.log(2 / (1 + (std * np.exp(old)) ** 2)) / 2
-    slopes = jax.jit(jax.grad(spread_cost))(best, old, std)
-    return bool(old.any() and np.abs(slopes).max() < 1e-4)
+def holds_certain_units(trial: Trial) -> bool:
+    """The same move from the last task's weights costs more, the smaller the deviations were."""
+    state = trial.states[-1]
+
+    def loss(mean: Params, shift: float) -> Scalar:
+        old = Old(mean, jax.tree.map(lambda spread: spread + shift, state.memory.spread))
+        return one_step(trial, state._replace(memory=old), trial.batch)[1].loss
+
+    far, near = trial.states[1].memory.mean, state.memory.mean
+    return bool(loss(far, -1) - loss(near, -1) > loss(far, 0) - loss(near, 0) > 0)
 
 
-CONTRACT = Contract(frees_its_units, off={"stability": 0.0, "noise_share": 1e-24})
+CONTRACT = Contract(holds_certain_units, off={"stability": 0.0, "noise_share": 1e-24})

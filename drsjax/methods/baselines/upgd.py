@@ -12,14 +12,15 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
+from jaxtyping import Int
 
+from drsjax._trees import PyTree
 from drsjax.batch import Batch
 from drsjax.methods import base, learner
-from drsjax.methods.base import Context, Info, Method, Task
-from drsjax.methods.contract import Contract, Trial, flat
+from drsjax.methods.base import Context, Info, Method, Optimizer, Task, Updated
+from drsjax.methods.contract import Contract, Trial, flat, one_update
 from drsjax.methods.learner import State
 from drsjax.methods.parts import updates
 from drsjax.models import Params
@@ -37,10 +38,10 @@ class Settings(updates.OwnRuleSettings):
 
 class Utility(NamedTuple):
     trace: Params
-    steps: Array
+    steps: Int[Array, ""]
 
 
-def freedom(utility: Utility, decay: Any) -> Params:
+def freedom(utility: Utility, decay: float) -> Params:
     """1 - u. Where no weight has a positive utility, all are treated alike."""
     most = optax.tree.max(utility.trace) * (1 - decay ** jnp.maximum(utility.steps, 1))
     scale = jnp.where(most > 0, 1 / jnp.maximum(most, 1e-30), 0)
@@ -50,17 +51,19 @@ def freedom(utility: Utility, decay: Any) -> Params:
 def build(context: Context, settings: Settings) -> Method:
     sgd = updates.sgd(context, settings)
 
-    def update(grads: Params, utility: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
+    def update(grads: Params, utility: PyTree, params: PyTree = None, **extra: Any) -> Updated:
         batch = extra["batch"]
-        real = batch.progress >= 0
         useful = optax.tree.scale(-1, optax.tree.mul(grads, params))
-        trace = optax.incremental_update(useful, utility.trace, real * (1 - settings.decay))
-        utility = Utility(trace, utility.steps + real)
+        trace = optax.incremental_update(
+            useful, utility.trace, batch.is_real * (1 - settings.decay)
+        )
+        utility = Utility(trace, utility.steps + batch.is_real)
         noise = optax.tree.random_like(jax.random.fold_in(batch.key, 1), grads)
         perturbed = optax.tree.add_scale(grads, settings.noise, noise)
         gated = optax.tree.mul(perturbed, freedom(utility, settings.decay))
         decayed = optax.tree.add_scale(gated, settings.weight_decay, params)
-        return sgd.update(decayed, (), batch=batch)[0], utility
+        steps, _ = sgd.update(decayed, (), batch=batch)
+        return steps, utility
 
     def no_utility(params: Params) -> Utility:
         return Utility(optax.tree.zeros_like(params), jnp.zeros((), jnp.int32))
@@ -73,20 +76,25 @@ def build(context: Context, settings: Settings) -> Method:
 
     def step(state: State, _: Task, block: Batch) -> tuple[State, Info]:
         # The utility is the optimiser's state, but it outlasts the task.
-        f, optimizer = base.task_loss(context.model), updates.Optimizer(no_utility, update)
-        new, info = learner.descend(
-            f, optimizer, state._replace(optimizer_state=state.memory), block
-        )
+        f, optimizer = base.task_loss(context.model), Optimizer(no_utility, update)
+        lent = state._replace(optimizer_state=state.memory)
+        new, info = learner.descend(f, optimizer, lent, block)
         return state._replace(params=new.params, memory=new.optimizer_state), info
 
     return plain._replace(begin_task=begin_task, step=step)
 
 
 def gates_by_utility(trial: Trial) -> bool:
-    """The most useful weight keeps 1 - sigmoid(1) of its step, and a useless one keeps half."""
-    trace = np.append(flat(trial.states[-1].memory.trace), 0).astype(np.float32)
-    shares = flat(jax.jit(freedom)(Utility({"all": trace}, jnp.array(1)), 0.0))
-    return np.allclose([shares[trace.argmax()], shares[-1]], [0.268941, 0.5])
+    """Weights that have been useful take under half of SGD's step, and harmful ones over half."""
+    state, batch = trial.states[-1], trial.batch
+    gradient = flat(jax.jit(jax.grad(base.task_loss(trial.context.model)))(state.params, batch))
+    rate = base.SGD_FACTOR * float(base.scheduled_rate(trial.context, trial.settings, batch))
+    update = one_update(trial, state, batch) + rate * trial.settings.weight_decay * flat(
+        state.params
+    )
+    beyond_half = -(update + rate * gradient / 2) * gradient
+    utility = flat(state.memory.trace)
+    return bool(beyond_half[utility > 0].sum() < 0 < beyond_half[utility < 0].sum())
 
 
 CONTRACT = Contract(gates_by_utility, off=None)

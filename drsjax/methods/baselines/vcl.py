@@ -11,11 +11,12 @@ import jax
 import numpy as np
 import optax
 from jax import Array
+from jaxtyping import Scalar, ScalarLike
 
 from drsjax._trees import PyTree
 from drsjax.batch import Batch
 from drsjax.methods import base, learner
-from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
+from drsjax.methods.base import Context, Images, Info, Logits, Method, SumOverTask, Task
 from drsjax.methods.contract import Contract, Trial, flat
 from drsjax.methods.learner import State
 from drsjax.methods.parts import gaussian, updates
@@ -31,11 +32,11 @@ class Settings(gaussian.GaussianSettings):
     )
 
 
-def variational(
+def build(
     context: Context,
     settings: Settings,
     extra: Callable[[Params], PyTree] = lambda params: (),
-    penalty: Callable[[gaussian.Gaussian, PyTree], Array | float] = lambda q, memory: 0.0,
+    penalty: Callable[[gaussian.Gaussian, PyTree], ScalarLike] = lambda q, memory: 0.0,
 ) -> Method:
     """VCL, whose memory is (p, `extra(params)`), with `penalty(q, memory)` added to its loss."""
     descent, f = updates.chosen(context, settings), base.task_loss(context.model)
@@ -45,30 +46,29 @@ def variational(
     )
 
     def step(state: State, task: Task, block: Batch) -> tuple[State, Info]:
-        def loss(params: Params, batch: Batch) -> Array:
+        prior, _ = state.memory
+
+        def loss(params: Params, batch: Batch) -> Scalar:
             warm = (task.id > 0) | (batch.progress >= settings.warm_up)
             q = gaussian.posterior(settings, params)
-            kl = optax.tree.sum(gaussian.kl(q, state.memory[0])) / task.size
+            kl = optax.tree.sum(gaussian.kl(q, prior)) / task.size
             fit = f(params | gaussian.sample(q, batch.key, warm), batch)
             return fit + warm * settings.stability * kl + penalty(q, state.memory)
 
         return learner.descend(loss, optimizer, state, block)
 
-    def end_task(state: State, task: Task, _: SumOverTask) -> State:
-        memory = gaussian.posterior(settings, state.params), state.memory[1]
+    def end_task(state: State, task: Task, sum_over_task: SumOverTask) -> State:
+        _, kept = state.memory
+        memory = gaussian.posterior(settings, state.params), kept
         return learner.keep_head(state, task)._replace(memory=memory)
 
-    def predict(state: State, task_id: Array | None, images: Array) -> Array:
+    def predict(state: State, task_id: Array | None, images: Images) -> Logits:
         def logits(network: Params) -> Array:
             return plain.predict(state._replace(params=network), task_id, images)
 
         return gaussian.predict(settings, state.params, logits)
 
     return plain._replace(step=step, end_task=end_task, predict=predict)
-
-
-def build(context: Context, settings: Settings) -> Method:
-    return variational(context, settings)
 
 
 def starts_at_its_prior(trial: Trial) -> bool:
@@ -79,8 +79,9 @@ def starts_at_its_prior(trial: Trial) -> bool:
     def kl(params: Params, prior: gaussian.Gaussian) -> Array:
         return optax.tree.sum(gaussian.kl(gaussian.posterior(trial.settings, params), prior))
 
-    there, away = (kl(trial.states[i].params, trial.states[1].memory[0]) for i in (1, 2))
-    return np.abs(flat(there)).max() < 1e-4 < away[0]
+    prior, _ = trial.states[1].memory
+    there, (away, _) = kl(trial.states[1].params, prior), kl(trial.states[2].params, prior)
+    return np.abs(flat(there)).max() < 1e-4 < away
 
 
 CONTRACT = Contract(starts_at_its_prior, off={"stability": 0.0, "initial_std": 1e-12})

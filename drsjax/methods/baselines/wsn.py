@@ -6,16 +6,16 @@ earlier tasks, but it cannot change them.
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jaxtyping import Float, PRNGKeyArray, Scalar
 
 from drsjax.batch import Batch
 from drsjax.methods import base, learner
-from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
+from drsjax.methods.base import Context, Images, Info, Logits, Method, SumOverTask, Task
 from drsjax.methods.contract import Contract, cannot_forget
 from drsjax.methods.learner import State
 from drsjax.methods.parts import masks, units, updates
@@ -32,7 +32,7 @@ class Settings(base.BaselineSettings):
     capacity: float = setting(0.5, "c, the share of each layer in a mask.", _SHARE, traced=True)
 
 
-def winners(scores: Array, capacity: Any) -> Array:
+def winners(scores: Float[Array, "*shape"], capacity: float) -> Float[Array, "*shape"]:
     """1 for the largest |scores| and any that tie with them, with the gradient of |scores|.
 
     The threshold is found bit by bit, since a sort would cost more than the rest of the step.
@@ -53,8 +53,8 @@ def winners(scores: Array, capacity: Any) -> Array:
 def build(context: Context, settings: Settings) -> Method:
     model, optimizer = context.model, updates.chosen(context, settings)
 
-    def with_scores(params: Params, key: Array) -> Params:
-        def uniform(key: Array, shape: Any, dtype: Any) -> Array:
+    def with_scores(params: Params, key: PRNGKeyArray) -> Params:
+        def uniform(key: PRNGKeyArray, shape: tuple[int, ...], dtype: jnp.dtype) -> Array:
             return jax.random.uniform(key, shape, dtype, -1, 1) / math.prod(shape[:-1]) ** 0.5
 
         kernels = units.kernels(params, units.layers(model))
@@ -63,7 +63,7 @@ def build(context: Context, settings: Settings) -> Method:
     def chosen(params: Params) -> ByLayer:
         return jax.tree.map(lambda scores: winners(scores, settings.capacity), params["scores"])
 
-    def loss(params: Params, batch: Batch) -> Array:
+    def loss(params: Params, batch: Batch) -> Scalar:
         return base.task_loss(model)(masks.applied(params, chosen(params)), batch)
 
     plain = learner.plain(
@@ -80,9 +80,9 @@ def build(context: Context, settings: Settings) -> Method:
         stored = masks.put(state.memory, task.id, chosen(state.params))
         return learner.keep_head(state, task)._replace(memory=stored)
 
-    def predict(state: State, task_id: Array, images: Array) -> Array:
-        own = masks.applied(state.params, masks.take(state.memory, task_id, state.params))
-        return plain.predict(state._replace(params=own), task_id, images)
+    def predict(state: State, task_id: Array, images: Images) -> Logits:
+        masked = masks.applied(state.params, masks.take(state.memory, task_id, state.params))
+        return plain.predict(state._replace(params=masked), task_id, images)
 
     return plain._replace(
         step=step, end_task=end_task, predict=predict, needs_task_id=masks.NEEDS_TASK_ID

@@ -5,14 +5,13 @@ docs/method.md lists the points that the paper leaves open, and the setting for 
 """
 
 from dataclasses import dataclass
-from functools import partial
 
 import jax
 import optax
-from jax import Array
-from jax.typing import ArrayLike
+from jaxtyping import Scalar, ScalarLike
 
 from drsjax import divergence, prox, splitting
+from drsjax._trees import take
 from drsjax.batch import Batch
 from drsjax.methods import base, learner
 from drsjax.methods.base import Context, Info, Method, Task
@@ -20,18 +19,19 @@ from drsjax.methods.contract import Contract
 from drsjax.methods.drs import latent
 from drsjax.methods.learner import State
 from drsjax.methods.parts import updates
+from drsjax.methods.penalty import SplitSettings
 from drsjax.models import Model, Params
-from drsjax.settings import POSITIVE, RELAXATION, inherited, one_of, setting
+from drsjax.settings import POSITIVE, inherited, one_of, setting
 
 
 @dataclass(frozen=True)
 class Settings(latent.LatentSettings):
-    rate_factor: float = setting(0.25, base.RATE_FACTOR, POSITIVE, traced=True, search=8)
+    rate_factor: float = base.rate_factor(0.25, search=8)
     schedule: str = inherited(latent.LatentSettings, "schedule", "constant")
     alpha: float = setting(2.0, "The order of the divergence.", POSITIVE, traced=True)
-    step_size: float = setting(0.5, "gamma, the prox parameter.", POSITIVE, traced=True)
-    relaxation: float = setting(0.7, "The share of y - x added to u.", RELAXATION, traced=True)
-    inner_steps: int = setting(65, "K, the updates in prox_f.", POSITIVE)
+    step_size: float = inherited(SplitSettings, "step_size", 0.5)
+    relaxation: float = inherited(SplitSettings, "relaxation", 0.7)
+    inner_steps: int = inherited(SplitSettings, "inner_steps", 65)
     warm_start: bool = setting(False, "Start prox_f from the previous x, not from u.")
     reflect_decoder: bool = setting(False, "Reflect the decoder and head as textbook DRS does.")
     prox_g: str = setting(
@@ -51,7 +51,7 @@ def exact_prox(
     prior: latent.Gaussian,
     batches: Batch,
     v: Params,
-    step_size: ArrayLike,
+    step_size: ScalarLike,
 ) -> Params:
     """The encoder whose aggregate on `batches` is the exact prox of `v`'s, by moving two biases.
 
@@ -60,7 +60,8 @@ def exact_prox(
     outputs = jax.lax.map(lambda images: model.apply(v, images, None), batches.images)
     output = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), outputs)
     before = latent.aggregate(settings.aggregate, output, batches.weights.ravel())
-    weight = settings.stability * divergence.variance_weights(prior[1])
+    _, prior_log_std = prior
+    weight = settings.stability * divergence.variance_weights(prior_log_std)
     after = prox.renyi_gaussian(before, step_size, prior=prior, alpha=settings.alpha, weight=weight)
     encoder = dict(v["encoder"])
     for name, old, new in zip(("mean", "log_std"), before, after, strict=True):
@@ -74,11 +75,11 @@ def gradient_prox(
     prior: latent.Gaussian,
     batches: Batch,
     v: Params,
-    step_size: ArrayLike,
+    step_size: ScalarLike,
 ) -> Params:
     """The encoder after a scan of gradient steps on the paper's equation 3."""
 
-    def g(encoder: Params, batch: Batch) -> Array:
+    def g(encoder: Params, batch: Batch) -> Scalar:
         output = model.apply({**v, "encoder": encoder}, batch.images, None)
         posterior = latent.aggregate(settings.aggregate, output, batch.weights)
         return latent.penalty(posterior, prior, settings.stability, settings.alpha)
@@ -92,13 +93,9 @@ def build(context: Context, settings: Settings) -> Method:
     model, optimizer = context.model, updates.chosen(context, settings)
     exact, num_inner = settings.prox_g == "exact", settings.inner_steps
 
-    def init(key: Array) -> State:
-        state = learner.init(context, optimizer, key)
-        return state._replace(memory=latent.first_prior(state.params), u=state.params)
-
     def step(state: State, task: Task, block: Batch) -> tuple[State, Info]:
-        f_batches = jax.tree.map(lambda leaf: leaf[-num_inner:], block)
-        g_batches = block if exact else jax.tree.map(lambda leaf: leaf[:-num_inner], block)
+        f_batches = take(block, slice(-num_inner, None))
+        g_batches = block if exact else take(block, slice(-num_inner))
         fit = prox.inexact(
             state.u,
             settings.step_size * latent.loss_scale(settings, task),  # prox of N f = prox at N gamma
@@ -109,7 +106,7 @@ def build(context: Context, settings: Settings) -> Method:
             optimizer_state=state.optimizer_state,
         )
 
-        def prox_g(v: Params, step_size: ArrayLike) -> Params:
+        def prox_g(v: Params, step_size: ScalarLike) -> Params:
             align = exact_prox if exact else gradient_prox
             encoder = align(model, settings, state.memory, g_batches, v, step_size)
             return {**(v if settings.reflect_decoder else fit.x), "encoder": encoder}
@@ -120,16 +117,10 @@ def build(context: Context, settings: Settings) -> Method:
         state = state._replace(params=new.x, u=new.u, optimizer_state=fit.optimizer_state)
         return state, base.summarise(fit, f_batches, new.residual)
 
-    return Method(
-        init=init,
-        begin_task=partial(learner.begin_task, model, optimizer),
-        step=step,
-        end_task=partial(latent.end_task, model, settings),
-        predict=partial(learner.predict, model),
-        block_size=num_inner + (0 if exact else settings.prox_g_steps),
-    )
+    plain = learner.with_u(latent.plain(context, settings, optimizer))
+    return plain._replace(step=step, block_size=num_inner + (0 if exact else settings.prox_g_steps))
 
 
 CONTRACT = Contract(
-    latent.carries_its_prior, off=None, settings={"inner_steps": 20, "rate_factor": 1.0}
+    latent.carries_its_prior, off=None, settings={"inner_steps": 20, "rate_factor": 3.0}
 )

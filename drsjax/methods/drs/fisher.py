@@ -4,8 +4,8 @@ To second order this is the Rényi divergence between the new and the old model 
 tasks' inputs, with F their Fisher information.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,34 +13,28 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from jaxtyping import Bool, Float, PRNGKeyArray, Scalar, ScalarLike
 
-from drsjax import curvature, divergence
+from drsjax import curvature, divergence, kronecker
+from drsjax._trees import PyTree
 from drsjax.batch import Batch
 from drsjax.curvature import Memory
 from drsjax.methods import base, learner
-from drsjax.methods.base import (
-    MASK_OLD_CLASSES,
-    MethodSettings,
-    SumOverTask,
-    Task,
-    mask_logits,
-    rate_factor,
-)
+from drsjax.methods.base import Context, Loss, Optimizer, SumOverTask, Task, Updated
 from drsjax.methods.contract import Trial, flat
 from drsjax.methods.drs import latent
-from drsjax.methods.parts import all_heads, distillation
-from drsjax.methods.parts.updates import Optimizer
+from drsjax.methods.learner import State
+from drsjax.methods.parts import all_heads, distillation, updates
+from drsjax.methods.penalty import Penalty
 from drsjax.models import SHARED_HEAD, Model, Output, Params, head_logits
 from drsjax.settings import NON_NEGATIVE, POSITIVE, one_of, setting
 
 
 @dataclass(frozen=True)
-class FisherSettings(MethodSettings):
-    rate_factor: float = rate_factor(1.0)
-    mask_old_classes: bool = setting(True, MASK_OLD_CLASSES)
-    stability: float = setting(
-        5.0, "lambda, the weight of g.", NON_NEGATIVE, traced=True, search=10
-    )
+class FisherSettings(base.MethodSettings):
+    rate_factor: float = base.rate_factor(1.0)
+    mask_old_classes: bool = setting(True, base.MASK_OLD_CLASSES)
+    stability: float = base.stability(5.0, "lambda, the weight of g.")
     alpha: float = setting(
         2.0, "The order of the divergence; it only rescales lambda.", POSITIVE, traced=True
     )
@@ -68,16 +62,40 @@ class FisherSettings(MethodSettings):
     positions: int = setting(4, "Patches of an example in each A; 0 takes all.", NON_NEGATIVE)
 
 
+def penalty(model: Model, settings: FisherSettings) -> Penalty:
+    """g, from which both `drs_kfac` and `kfac_summed` are made."""
+    weight = settings.stability * settings.alpha
+
+    def prox(memory: Memory, _: Task, v: Params, step_size: ScalarLike) -> Params:
+        return curvature.fisher_prox(
+            learner.shared(v), step_size, fisher=memory.merged, weight=weight, center=memory.anchor
+        )
+
+    return Penalty(
+        init=partial(empty, model, settings),
+        remember=partial(remember, model, settings),
+        prox=prox,
+        value=lambda memory, _, params: weight * quadratic(memory, params),
+        pass_size=settings.examples,
+        widen=partial(merged, settings),
+        for_value=densify,
+    )
+
+
 def output_score(
-    head: Params, class_mask: Array, temperature: float, output: Output, key: Array
-) -> Array:
+    head: Params,
+    class_mask: Bool[Array, " classes"],
+    temperature: float,
+    output: Output,
+    key: PRNGKeyArray,
+) -> Scalar:
     """The log-probability of a label drawn from the model at `temperature`."""
-    logits = mask_logits(head_logits(head, output.hidden)[0] / temperature, class_mask)
+    logits = base.mask_logits(head_logits(head, output.hidden)[0] / temperature, class_mask)
     label = jax.random.categorical(key, logits)
     return jnp.vdot(jax.nn.one_hot(label, len(logits)), jax.nn.log_softmax(logits))
 
 
-def latent_score(weights: Array, output: Output, key: Array) -> Array:
+def latent_score(weights: Float[Array, " latent"], output: Output, key: PRNGKeyArray) -> Scalar:
     """A score whose Fisher is sum_i w_i (d mean_i^2 / var_i + 2 d log_std_i^2)."""
     mean, log_std = output.mean[0], output.log_std[0]
     noise = jax.random.rademacher(key, (2, len(mean)), mean.dtype)
@@ -100,44 +118,36 @@ def empty(model: Model, settings: FisherSettings, params: Params) -> Memory:
 
 
 def remember(
-    model: Model,
-    settings: FisherSettings,
-    memory: Memory,
-    params: Params,
-    task: Task,
-    sum_over_task: SumOverTask,
+    model: Model, settings: FisherSettings, state: State, task: Task, sum_over_task: SumOverTask
 ) -> Memory:
     """Adds the finished task's Fisher, from one pass over its examples, and moves the anchor."""
-    anchor = learner.shared(params)
+    anchor, head = learner.shared(state.params), state.params["head"]
     if settings.fisher == "latent":
-        posterior = latent.task_aggregate("product", model, params, task, sum_over_task)
-        latent_weights = divergence.variance_weights(posterior[1])
+        _, log_std = latent.task_aggregate("product", model, state.params, task, sum_over_task)
+        latent_weights = divergence.variance_weights(log_std)
 
     def sums(batch: Batch) -> curvature.Fisher:
-        def score(output: Any, key: Array) -> Array:
+        def score(output: Output, key: PRNGKeyArray) -> Scalar:
             if settings.fisher == "latent":
                 return latent_score(latent_weights, output, key)
-            return output_score(
-                params["head"], batch.class_mask[0], settings.temperature, output, key
-            )
+            return output_score(head, batch.class_mask[0], settings.temperature, output, key)
 
         weights = batch.weights / task.size
         return curvature.batch_sums(
             model.probe, score, anchor, batch.images, weights, batch.key, settings.positions
         )
 
-    total = curvature.add_task(memory.total, sum_over_task(sums))
-    return merged(settings, memory._replace(anchor=anchor, total=total))
+    total = curvature.add_task(state.memory.total, sum_over_task(sums))
+    return merged(settings, state.memory._replace(anchor=anchor, total=total))
 
 
-def _outputs_in_use(memory: Memory) -> Array:
+def _outputs_in_use(memory: Memory) -> Bool[Array, " classes"]:
     """Marks the outputs of a shared head that the tasks so far have had."""
-    return jnp.diag(memory.total.layers[SHARED_HEAD][1]) > 0
+    _, g = memory.total.layers[SHARED_HEAD]
+    return jnp.diag(g) > 0
 
 
-def task_loss(
-    model: Model, settings: FisherSettings, state: learner.State
-) -> Callable[[Params, Batch], Array]:
+def task_loss(model: Model, settings: FisherSettings, state: State) -> Loss:
     """f. Distillation stores nothing more: its teacher is the anchor with the finished heads."""
     if not settings.distillation:
         return base.task_loss(model)
@@ -145,9 +155,10 @@ def task_loss(
     # A head's weights stay at zero until a task trains them.
     learned = heads["kernel"].any(axis=1) if heads else _outputs_in_use(state.memory)[None]
 
-    def loss(params: Params, batch: Batch) -> Array:
+    def loss(params: Params, batch: Batch) -> Scalar:
         # One key gives both the same dropout, so that the term vanishes at the anchor.
-        old, new = (model.apply(own, batch.images, batch.key).hidden for own in (anchor, params))
+        old = model.apply(anchor, batch.images, batch.key).hidden
+        new = model.apply(params, batch.images, batch.key).hidden
         before, after = all_heads.logits(heads, old), all_heads.logits(heads, new)
         change = distillation.divergence(before, after, learned, settings.temperature)
         fit = base.cross_entropy(head_logits(params["head"], new), batch)
@@ -156,22 +167,21 @@ def task_loss(
     return loss
 
 
-def decaying(
-    optimizer: Optimizer, settings: FisherSettings, memory: Memory, task: Task
-) -> Optimizer:
-    """`optimizer`, with its decay as `decay_to` says.
+def optimizer(context: Context, settings: FisherSettings) -> Optimizer:
+    """The chosen optimiser, with its decay as `decay_to` says.
 
     Decay to zero wears the earlier tasks' weights away wherever g is soft.
     """
+    chosen = updates.chosen(context, settings)
     if settings.decay_to == "zero":
-        return optimizer
+        return chosen
 
-    def update(grads: Params, state: Any, params: Any = None, **extra: Any) -> tuple[Params, Any]:
-        change = optax.tree.sub(learner.shared(params), memory.anchor)
-        decayed = optax.tree.where(task.id > 0, change, learner.shared(params))
-        return optimizer.update(grads, state, params | decayed, **extra)
+    def update(grads: Params, state: PyTree, params: PyTree = None, **extra: Any) -> Updated:
+        change = optax.tree.sub(learner.shared(params), extra["memory"].anchor)
+        decayed = optax.tree.where(extra["task"].id > 0, change, learner.shared(params))
+        return chosen.update(grads, state, params | decayed, **extra)
 
-    return Optimizer(optimizer.init, update)
+    return Optimizer(chosen.init, update)
 
 
 def merged(settings: FisherSettings, memory: Memory) -> Memory:
@@ -179,17 +189,45 @@ def merged(settings: FisherSettings, memory: Memory) -> Memory:
 
     A shared head's damping follows its outputs in use, so that no later task's classes affect it.
     """
-    damping: dict[str, Any] = dict.fromkeys(memory.total.layers, settings.damping)
+    damping: dict[str, ScalarLike] = dict.fromkeys(memory.total.layers, settings.damping)
     if SHARED_HEAD in damping:
         used = _outputs_in_use(memory)
         damping[SHARED_HEAD] = settings.damping * len(used) / jnp.maximum(used.sum(), 1)
     return memory._replace(merged=curvature.merge(memory.total, settings.rank or None, damping))
 
 
+def densify(memory: Memory) -> Memory:
+    """Plain matrices halve the products that every update pays for. A wide A stays a factor."""
+    layers = {
+        name: (a if curvature.is_wide(len(a.vectors)) else kronecker.dense(a), kronecker.dense(g))
+        for name, (a, g) in memory.merged.layers.items()
+    }
+    return memory._replace(merged=memory.merged._replace(layers=layers))
+
+
+@jax.default_matmul_precision("highest")
+def _pushed(a: Array | kronecker.Factor, change: Array, g: Array) -> Array:
+    """A D G"""
+    if not isinstance(a, kronecker.Factor):
+        return a @ change @ g
+    along = (a.values - a.floor)[:, None] * (a.vectors.T @ change)
+    return (a.vectors @ along + a.floor * change) @ g
+
+
+def quadratic(memory: Memory, params: Params) -> Scalar:
+    """dᵀ F d / 2 for a memory from `densify`. Its gradient reuses the product F d."""
+    layers, diagonal = memory.merged.layers, memory.merged.others
+    change = optax.tree.sub(learner.shared(params), memory.anchor)
+    matrices, others = curvature.split(change, layers)
+    pushed = {name: _pushed(a, matrices[name], g) for name, (a, g) in layers.items()}
+    gradient = jax.lax.stop_gradient((pushed, optax.tree.mul(diagonal, others)))
+    twice = optax.tree.vdot((matrices, others), gradient)
+    return twice - jax.lax.stop_gradient(twice) / 2
+
+
 def is_anchored(trial: Trial) -> bool:
     """Each task leaves the anchor at its weights, and adds to the curvature."""
-    states = trial.states[1:]
     totals = (state.memory.total.layers.values() for state in trial.states)
     traces = [float(sum(curvature.trace(a) for a, _ in layers)) for layers in totals]
-    gaps = [flat(own.memory.anchor) - flat(learner.shared(own.params)) for own in states]
+    gaps = [flat(s.memory.anchor) - flat(learner.shared(s.params)) for s in trial.states[1:]]
     return not np.any(gaps) and bool((np.diff(traces) > 0).all())

@@ -5,16 +5,18 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float, Scalar, ScalarLike
 
 from drsjax import divergence
 from drsjax.batch import Batch
-from drsjax.methods.base import MethodSettings, SumOverTask, Task
+from drsjax.methods import base, learner
+from drsjax.methods.base import Context, Method, MethodSettings, Optimizer, SumOverTask, Task
 from drsjax.methods.contract import Trial, flat
-from drsjax.methods.learner import State, keep_head
+from drsjax.methods.learner import State
 from drsjax.models import Model, Output, Params
-from drsjax.settings import NON_NEGATIVE, one_of, setting
+from drsjax.settings import one_of, setting
 
-Gaussian = tuple[Array, Array]
+Gaussian = tuple[Float[Array, " latent"], Float[Array, " latent"]]  # mean and log deviation
 
 _MAX_LOG_STD = 20.0  # keeps the variances and precisions finite in float32
 
@@ -22,9 +24,7 @@ _MAX_LOG_STD = 20.0  # keeps the variances and precisions finite in float32
 @dataclass(frozen=True)
 class LatentSettings(MethodSettings):
     latent: bool = setting(True, "Its stability term is on the latent.", one_of(True))
-    stability: float = setting(
-        0.7, "lambda, the weight of g.", NON_NEGATIVE, traced=True, search=10
-    )
+    stability: float = base.stability(0.7, "lambda, the weight of g.")
     aggregate: str = setting(
         "product",
         "One Gaussian from many: their product's 1/N-th power, or moment matching.",
@@ -33,12 +33,12 @@ class LatentSettings(MethodSettings):
     loss_scale: str = setting("mean", "f over the task's examples.", one_of("mean", "sum"))
 
 
-def loss_scale(settings: LatentSettings, task: Task) -> Array | float:
+def loss_scale(settings: LatentSettings, task: Task) -> ScalarLike:
     """f divided by the mean loss."""
     return task.size if settings.loss_scale == "sum" else 1.0
 
 
-def _sums(kind: str, output: Output, weights: Array) -> Array:
+def _sums(kind: str, output: Output, weights: Float[Array, " batch"]) -> Float[Array, "2 latent"]:
     """Weighted sums of the two statistics that the aggregate averages."""
     log_std = jnp.clip(output.log_std, -_MAX_LOG_STD, _MAX_LOG_STD)
     if kind == "product":
@@ -49,7 +49,7 @@ def _sums(kind: str, output: Output, weights: Array) -> Array:
     return jnp.einsum("b,sbd->sd", weights, jnp.stack(statistics))
 
 
-def _gaussian(kind: str, means: Array) -> Gaussian:
+def _gaussian(kind: str, means: Float[Array, "2 latent"]) -> Gaussian:
     first, second = means
     if kind == "product":
         return first / second, -0.5 * jnp.log(second)
@@ -57,7 +57,7 @@ def _gaussian(kind: str, means: Array) -> Gaussian:
     return first, 0.5 * jnp.log(jnp.maximum(second - first**2, 1e-6 * second))
 
 
-def aggregate(kind: str, output: Output, weights: Array) -> Gaussian:
+def aggregate(kind: str, output: Output, weights: Float[Array, " batch"]) -> Gaussian:
     """One Gaussian for a batch.
 
     "product": 1 / var = mean(1 / var_n), and mean = var mean(mean_n / var_n).
@@ -77,12 +77,14 @@ def task_aggregate(
     return _gaussian(kind, sum_over_task(sums))
 
 
-def end_task(
-    model: Model, settings: LatentSettings, state: State, task: Task, sum_over_task: SumOverTask
-) -> State:
-    """Keeps the task's head, and makes its aggregate the prior."""
-    prior = task_aggregate(settings.aggregate, model, state.params, task, sum_over_task)
-    return keep_head(state, task)._replace(memory=prior)
+def plain(context: Context, settings: LatentSettings, optimizer: Optimizer) -> Method:
+    """Plain training whose memory is the prior: N(0, I), and then the last task's aggregate."""
+
+    def end_task(state: State, task: Task, sum_over_task: SumOverTask) -> State:
+        prior = task_aggregate(settings.aggregate, context.model, state.params, task, sum_over_task)
+        return learner.keep_head(state, task)._replace(memory=prior)
+
+    return learner.plain(context, optimizer, first_prior)._replace(end_task=end_task)
 
 
 def first_prior(params: Params) -> Gaussian:
@@ -91,10 +93,11 @@ def first_prior(params: Params) -> Gaussian:
     return zeros, zeros
 
 
-def penalty(posterior: Gaussian, prior: Gaussian, stability: float, alpha: float) -> Array:
+def penalty(posterior: Gaussian, prior: Gaussian, stability: float, alpha: float) -> Scalar:
     """g = stability sum_i w_i D_alpha(q_i || p_i), extended so that it is always finite."""
     terms = divergence.renyi_extended(posterior, prior, alpha)
-    return stability * jnp.vdot(divergence.variance_weights(prior[1]), terms)
+    _, log_std = prior
+    return stability * jnp.vdot(divergence.variance_weights(log_std), terms)
 
 
 def carries_its_prior(trial: Trial) -> bool:

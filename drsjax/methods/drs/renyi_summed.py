@@ -1,9 +1,8 @@
 """`renyi_summed`: the paper's f + g by plain descent, without splitting."""
 
 from dataclasses import dataclass
-from functools import partial
 
-from jax import Array
+from jaxtyping import Scalar
 
 from drsjax.batch import Batch
 from drsjax.methods import base, learner
@@ -24,12 +23,8 @@ class Settings(latent.LatentSettings):
 def build(context: Context, settings: Settings) -> Method:
     model, optimizer = context.model, updates.chosen(context, settings)
 
-    def init(key: Array) -> State:
-        state = learner.init(context, optimizer, key)
-        return state._replace(memory=latent.first_prior(state.params))
-
     def step(state: State, task: Task, block: Batch) -> tuple[State, Info]:
-        def loss(params: Params, batch: Batch) -> Array:
+        def loss(params: Params, batch: Batch) -> Scalar:
             output = model.apply(params, batch.images, batch.key)
             f = base.cross_entropy(head_logits(params["head"], output.hidden), batch)
             posterior = latent.aggregate(settings.aggregate, output, batch.weights)
@@ -38,9 +33,7 @@ def build(context: Context, settings: Settings) -> Method:
 
         return learner.descend(loss, optimizer, state, block)
 
-    begin_task = partial(learner.begin_task, model, optimizer)
-    end_task = partial(latent.end_task, model, settings)
-    return Method(init, begin_task, step, end_task, partial(learner.predict, model))
+    return latent.plain(context, settings, optimizer)._replace(step=step)
 
 
 CONTRACT = Contract(latent.carries_its_prior)

@@ -1,41 +1,47 @@
 """A learner that trains every task's head: `params["head"]` is the whole stack."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jaxtyping import Float, Int, PRNGKeyArray
 
 from drsjax._trees import PyTree, zeros_stack
 from drsjax.batch import Batch
 from drsjax.methods import base, learner
-from drsjax.methods.base import Context, Method
+from drsjax.methods.base import Context, Logits, Loss, Method
 from drsjax.methods.learner import State
 from drsjax.models import Model, Params
 
+HeadLogits: TypeAlias = Float[Array, "batch heads classes"]
 
-def logits(heads: Params, hidden: Array) -> Array:
-    """Shaped (example, head, output). A shared head is the only one."""
+
+def logits(heads: Params, hidden: Float[Array, "batch width"]) -> HeadLogits:
+    """The logits of every head. A shared head is the only one."""
     if not heads:
         return hidden[:, None]
     return jnp.einsum("bh,thc->btc", hidden, heads["kernel"]) + heads["bias"][None]
 
 
-def own_logits(heads: Params, hidden: Array, tasks: Array) -> Array:
-    """Those of each example's own task."""
+def task_logits(
+    heads: Params, hidden: Float[Array, "batch width"], tasks: Int[Array, " batch"]
+) -> Logits:
+    """The logits of the head of each example's task."""
     if not heads:
         return hidden
     chosen = jax.nn.one_hot(tasks, len(heads["bias"]))
     return (chosen[..., None] * logits(heads, hidden)).sum(axis=1)
 
 
-def loss(model: Model) -> Callable[[Params, Batch], Array]:
+def loss(model: Model) -> Loss:
     """f, for a batch that may mix tasks."""
 
     def mixed(params: Params, batch: Batch) -> Array:
         hidden = model.apply(params, batch.images, batch.key).hidden
-        return base.cross_entropy(own_logits(params["head"], hidden, batch.tasks), batch)
+        return base.cross_entropy(task_logits(params["head"], hidden, batch.tasks), batch)
 
     return mixed
 
@@ -51,7 +57,7 @@ def plain(
 ) -> Method:
     """`learner.plain`, with all the heads in training."""
 
-    def stacked(params: Params, _: Array) -> Params:
+    def stacked(params: Params, _: PRNGKeyArray) -> Params:
         return params | {"head": zeros_stack(params["head"], context.num_tasks)}
 
     return learner.plain(context, optimizer, memory, stacked)._replace(

@@ -1,19 +1,20 @@
 """A store of examples of fixed size, which the finished tasks share equally."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
+import numpy as np
 from jax import Array
+from jaxtyping import Bool, Float, Int
 
 from drsjax import batch as batches
 from drsjax._trees import take
 from drsjax.batch import Batch
 from drsjax.methods import base
-from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
+from drsjax.methods.base import Context, Method, Optimizer, Step, SumOverTask, Task
+from drsjax.methods.contract import Trial
 from drsjax.methods.learner import State
 from drsjax.methods.parts import all_heads
 from drsjax.settings import NON_NEGATIVE, POSITIVE, setting
@@ -31,17 +32,17 @@ class BufferSettings(base.BaselineSettings):
 
 
 class Buffer(NamedTuple):
-    """The first four are as in a `Batch`. Half precision holds scaled 8-bit pixels exactly.
+    """Examples as in a `Batch`. Half precision holds scaled 8-bit pixels exactly.
 
     Attributes:
         ranks: Each example's place in a random order of its task, from 1. An empty slot has 0.
     """
 
-    images: Array
-    labels: Array
-    tasks: Array
-    class_mask: Array
-    ranks: Array
+    images: Float[Array, "slots height width channels"]
+    labels: Int[Array, " slots"]
+    tasks: Int[Array, " slots"]
+    class_mask: Bool[Array, "slots classes"]
+    ranks: Int[Array, " slots"]
 
 
 def empty(context: Context, size: int) -> Buffer:
@@ -54,7 +55,7 @@ def add(buffer: Buffer, new: Batch) -> Buffer:
     """Keeps the lowest ranks of all tasks, in order. A small task leaves its room to the others."""
     order = jnp.where(new.weights > 0, jax.random.uniform(new.key, new.weights.shape), 2)
     ranks = jnp.where(new.weights > 0, order.argsort().argsort() + 1, 0)
-    offered = Buffer(*new[:4], ranks)
+    offered = Buffer(new.images, new.labels, new.tasks, new.class_mask, ranks)
     both = jax.tree.map(lambda a, b: jnp.concatenate([a, b.astype(a.dtype)]), buffer, offered)
     best = jnp.where(both.ranks > 0, both.ranks, jnp.inf).argsort()
     return take(both, best[: len(buffer.ranks)])
@@ -73,20 +74,17 @@ def draw(
     eligible = (buffer.ranks > 0) & (True if task is None else buffer.tasks == task)
     numbers = jax.random.randint(pick_key, (size,), 0, eligible.sum())
     places = (eligible.cumsum()[None] <= numbers[:, None]).sum(axis=1) % len(eligible)
-    images, labels, tasks, class_mask, _ = take(buffer, places)
-    train = context.train
-    images = batches.augment(images.astype(jnp.float32), augment_key, train.crop, train.flip)
+    drawn, train = take(buffer, places), context.train
+    images = batches.augment(drawn.images.astype(jnp.float32), augment_key, train.crop, train.flip)
+    class_mask = drawn.class_mask
     if context.model.shared_head:  # In a shared head, the newest classes compete too.
         class_mask |= beside.class_mask[:1]
     weights = jnp.full(size, eligible.any(), jnp.float32)
-    return Batch(images, labels, tasks, class_mask, weights, beside.progress, key)
+    return Batch(images, drawn.labels, drawn.tasks, class_mask, weights, beside.progress, key)
 
 
 def replaying(
-    context: Context,
-    settings: BufferSettings,
-    optimizer: optax.GradientTransformation,
-    step: Callable[[State, Task, Batch], tuple[State, Info]],
+    context: Context, settings: BufferSettings, optimizer: Optimizer, step: Step
 ) -> Method:
     """A method that takes `step`, and whose memory is a buffer."""
 
@@ -97,3 +95,10 @@ def replaying(
     size = settings.buffer_size
     plain = all_heads.plain(context, optimizer, lambda _: empty(context, size))
     return plain._replace(step=step, end_task=end_task, pass_size=size, stored_examples=size)
+
+
+def is_shared_equally(trial: Trial) -> bool:
+    """After each task the buffer is full, and the tasks so far have equal shares."""
+    counts = (np.bincount(s.memory.tasks[s.memory.ranks > 0]) for s in trial.states[1:])
+    size = trial.settings.buffer_size
+    return all(shares.tolist() == [size // n] * n for n, shares in enumerate(counts, 1))

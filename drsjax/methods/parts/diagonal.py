@@ -7,13 +7,15 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array
+from jaxtyping import PRNGKeyArray, Scalar
 
 from drsjax import curvature
 from drsjax.batch import Batch
 from drsjax.methods import base, learner
 from drsjax.methods.base import BaselineSettings, SumOverTask, Task
 from drsjax.methods.contract import Trial, flat
+from drsjax.methods.learner import State
+from drsjax.methods.penalty import Penalty
 from drsjax.models import Model, Output, Params, head_logits
 from drsjax.settings import NON_NEGATIVE, POSITIVE, one_of, setting
 
@@ -40,15 +42,21 @@ def no_pull(params: Params) -> Pull:
     return Pull(learner.network(params), optax.tree.zeros_like(learner.network(params)))
 
 
-def penalty(pull: Pull, params: Params) -> Array:
+def quadratic(pull: Pull, params: Params) -> Scalar:
     """sum(weights (params - anchor)^2) / 2"""
     change = optax.tree.sub(learner.network(params), pull.anchor)
     return optax.tree.vdot(optax.tree.mul(pull.weights, change), change) / 2
 
 
-def penalised(model: Model, stability: float, pull: Pull) -> Callable[[Params, Batch], Array]:
-    loss = base.task_loss(model)
-    return lambda params, batch: loss(params, batch) + stability * penalty(pull, params)
+def penalty(
+    stability: float, remember: Callable[[State, Task, SumOverTask], Pull], pass_size: int = 0
+) -> Penalty:
+    """g = stability `quadratic`, for the pull that `remember` gives after each task."""
+
+    def value(pull: Pull, _: Task, params: Params) -> Scalar:
+        return stability * quadratic(pull, params)
+
+    return Penalty(no_pull, remember, value=value, pass_size=pass_size)
 
 
 def fisher(
@@ -62,7 +70,7 @@ def fisher(
     """
 
     def sums(batch: Batch) -> Params:
-        def score(output: Output, key: Array) -> Array:
+        def score(output: Output, key: PRNGKeyArray) -> Scalar:
             logits = head_logits(params["head"], output.hidden)[0] / settings.temperature
             log_p = jax.nn.log_softmax(base.mask_logits(logits, batch.class_mask[0]))
             if settings.labels == "likeliest":
@@ -70,8 +78,8 @@ def fisher(
             signs = jax.random.rademacher(key, log_p.shape, log_p.dtype)
             return jnp.vdot(signs * jax.lax.stop_gradient(jnp.exp(log_p / 2)), log_p)
 
-        examples = batch.images, batch.weights / task.size, batch.key
-        return curvature.diagonal_sums(model.probe, score, learner.network(params), *examples)
+        network, shares = learner.network(params), batch.weights / task.size
+        return curvature.diagonal_sums(model.probe, score, network, batch.images, shares, batch.key)
 
     return sum_over_task(sums)
 
@@ -79,5 +87,5 @@ def fisher(
 def rests_at_the_anchor(trial: Trial) -> bool:
     """The penalty is 0 where the first task ended, and above 0 where the last did."""
     first, last = trial.states[1], trial.states[-1]
-    there, away = (jax.jit(penalty)(first.memory, state.params) for state in (first, last))
+    there, away = (jax.jit(quadratic)(first.memory, state.params) for state in (first, last))
     return bool(there == 0 and away > 0 and (flat(last.memory.weights) >= 0).all())

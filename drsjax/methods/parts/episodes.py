@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import jax
 from jax import Array
+from jaxtyping import Float
 
 from drsjax.batch import Batch
 from drsjax.methods import base
@@ -12,6 +13,8 @@ from drsjax.settings import DATASET, POSITIVE, Rule, setting
 
 @dataclass(frozen=True)
 class MetaSettings(base.BaselineSettings):
+    """The settings that a method with a `meta_step` extends: its other data, and its episodes."""
+
     meta_data: str = setting("cifar10", "The dataset to meta-train on.", DATASET)
     meta_path: str = setting("", "A local copy of it.")
     meta_invert: bool = setting(False, "Swap its black and white, to match the stream's.")
@@ -22,8 +25,8 @@ class MetaSettings(base.BaselineSettings):
     shots: int = setting(5, "Examples of a group to learn from, and as many to test on.", POSITIVE)
 
 
-def halves(settings: MetaSettings, episode: Batch) -> Array:
-    """The images to learn from and those to test on, shaped (2, ways, shots, ...).
+def halves(settings: MetaSettings, episode: Batch) -> Float[Array, "2 ways shots *image"]:
+    """The images to learn from and those to test on.
 
     Each example of an episode is a group of 2 x shots images, one below the other.
     """

@@ -6,14 +6,16 @@ like any other. A task's own head is a point estimate.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jaxtyping import PRNGKeyArray, ScalarLike
 
 from drsjax.methods import base, learner
+from drsjax.methods.base import Logits
 from drsjax.models import Params
 from drsjax.settings import NON_NEGATIVE, POSITIVE, setting
 
@@ -40,7 +42,7 @@ class Gaussian(NamedTuple):
     log_std: Params
 
 
-def with_spread(params: Params, _: Array) -> Params:
+def with_spread(params: Params, _: PRNGKeyArray) -> Params:
     return params | {"spread": optax.tree.zeros_like(learner.network(params))}
 
 
@@ -50,12 +52,13 @@ def posterior(settings: GaussianSettings, params: Params) -> Gaussian:
 
 
 def standard(params: Params) -> Gaussian:
-    return Gaussian(*[optax.tree.zeros_like(learner.network(params))] * 2)
+    zeros = optax.tree.zeros_like(learner.network(params))
+    return Gaussian(mean=zeros, log_std=zeros)
 
 
-def sample(q: Gaussian, key: Array, scale: Any = 1.0) -> Params:
+def sample(q: Gaussian, key: PRNGKeyArray, scale: ScalarLike = 1.0) -> Params:
     noise = optax.tree.random_like(jax.random.fold_in(key, NOISE), q.mean)
-    return jax.tree.map(lambda m, log_std, n: m + scale * jnp.exp(log_std) * n, *q, noise)
+    return jax.tree.map(lambda m, s, n: m + scale * jnp.exp(s) * n, q.mean, q.log_std, noise)
 
 
 def kl(q: Gaussian, p: Gaussian) -> Params:
@@ -64,10 +67,12 @@ def kl(q: Gaussian, p: Gaussian) -> Params:
     def term(mq: Array, lq: Array, mp: Array, lp: Array) -> Array:
         return lp - lq + (jnp.exp(2 * (lq - lp)) + (mq - mp) ** 2 * jnp.exp(-2 * lp) - 1) / 2
 
-    return jax.tree.map(term, *q, *p)
+    return jax.tree.map(term, q.mean, q.log_std, p.mean, p.log_std)
 
 
-def predict(settings: GaussianSettings, params: Params, logits: Callable[[Params], Array]) -> Array:
+def predict(
+    settings: GaussianSettings, params: Params, logits: Callable[[Params], Logits]
+) -> Logits:
     """The log of the mean probabilities of some networks, which are the same at every call."""
     q = posterior(settings, params)
     if not settings.test_samples:

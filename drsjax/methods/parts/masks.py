@@ -40,7 +40,7 @@ def take(stored: ByLayer, task_id: Array | int, params: Params) -> ByLayer:
 
 
 def union(stored: ByLayer, params: Params) -> ByLayer:
-    """The same for the weights that any finished task uses."""
+    """The weights that any finished task uses, as 0 and 1 in the kernels' shapes."""
     return _unpacked(jax.tree.map(lambda rows: jnp.bitwise_or.reduce(rows, axis=0), stored), params)
 
 

@@ -15,11 +15,12 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jaxtyping import Float
 
 from drsjax import curvature
-from drsjax._trees import by_name
+from drsjax._trees import PyTree, by_name
 from drsjax.methods import base
-from drsjax.methods.base import Context, MethodSettings
+from drsjax.methods.base import Context, MethodSettings, Optimizer, Updated
 from drsjax.models import SHARED_HEAD, Params
 
 _MOMENTUM, _DECAY = 0.9, 0.1
@@ -27,7 +28,7 @@ _QUINTIC, _ITERATIONS = (3.4445, -4.775, 2.0315), 4
 _NEGLIGIBLE = 1e-7  # A smaller norm is not scaled up to a full step, and its square may underflow.
 
 
-def polar(matrix: Array) -> Array:
+def polar(matrix: Float[Array, "rows columns"]) -> Float[Array, "rows columns"]:
     """Roughly U Vᵀ: singular values above 1/200 of the norm go to between 0.65 and 1.25.
 
     Each Newton-Schulz iteration is X = X p(XᵀX). They run on the smaller Gram matrix, so that
@@ -64,23 +65,23 @@ def _split(tree: Params) -> tuple[dict[str, Array], dict[str, Array]]:
     return {name: others.pop(name) for name in list(others) if _is_hidden_kernel(name)}, others
 
 
-def muon(context: Context, settings: MethodSettings) -> optax.GradientTransformationExtraArgs:
+def muon(context: Context, settings: MethodSettings) -> Optimizer:
     """Like `base.adam`, it follows each batch's progress and ignores padding."""
     adam = base.adam(context, settings)
 
-    def init(params: Params) -> tuple[Any, Any]:
+    def init(params: Params) -> tuple[dict[str, Array], PyTree]:
         kernels, others = _split(params)
         return optax.tree.zeros_like(kernels), adam.init(others)
 
-    def update(grads: Params, state: Any, params: Any = None, **extra: Any) -> tuple[Params, Any]:
-        (kernels, others), progress = _split(grads), extra["batch"].progress
-        momenta = optax.incremental_update(kernels, state[0], (progress >= 0) * (1 - _MOMENTUM))
-        ahead = optax.incremental_update(kernels, momenta, 1 - _MOMENTUM)
-        rate = base.MUON_FACTOR * base.scheduled_rate(context, settings, progress)
-        updates, adam_state = adam.update(others, state[1], **extra)
-        steps = jax.tree.map(
-            lambda m, w: -rate * (_direction(m) + _DECAY * w), ahead, _split(params)[0]
-        )
+    def update(grads: Params, state: PyTree, params: PyTree = None, **extra: Any) -> Updated:
+        (momenta, adam_state), batch = state, extra["batch"]
+        kernel_grads, other_grads = _split(grads)
+        kernels, _ = _split(params)
+        momenta = optax.incremental_update(kernel_grads, momenta, batch.is_real * (1 - _MOMENTUM))
+        ahead = optax.incremental_update(kernel_grads, momenta, 1 - _MOMENTUM)
+        rate = base.MUON_FACTOR * base.scheduled_rate(context, settings, batch)
+        updates, adam_state = adam.update(other_grads, adam_state, **extra)
+        steps = jax.tree.map(lambda m, w: -rate * (_direction(m) + _DECAY * w), ahead, kernels)
         return curvature.join(grads, {}, updates | steps), (momenta, adam_state)
 
-    return optax.GradientTransformationExtraArgs(init, update)
+    return Optimizer(init, update)

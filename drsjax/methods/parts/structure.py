@@ -10,17 +10,19 @@ After the first task, only weights in some stored mask have a KL. The others are
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.scipy.stats import logistic
+from jaxtyping import PRNGKeyArray, Scalar, ScalarLike
 
 from drsjax._trees import PyTree, by_name
 from drsjax.batch import Batch
 from drsjax.methods import base, learner
-from drsjax.methods.base import Context, Info, Method, SumOverTask, Task
+from drsjax.methods.base import Context, Images, Info, Logits, Method, SumOverTask, Task
 from drsjax.methods.contract import Trial
 from drsjax.methods.learner import State
 from drsjax.methods.parts import gaussian, masks, units, updates
@@ -61,15 +63,17 @@ class Process(NamedTuple):
 
     layers: list[str]
     start: Callable[[ByLayer], tuple[PyTree, PyTree]]
-    log_pi: Callable[[PyTree, Array | None], ByLayer]
-    kl: Callable[[PyTree, PyTree], Array]
+    log_pi: Callable[[PyTree, PRNGKeyArray | None], ByLayer]
+    kl: Callable[[PyTree, PyTree], Scalar]
     next_prior: Callable[[PyTree, PyTree], PyTree]
-    temperature: Callable[[Array], Any]
+    temperature: Callable[[Scalar], ScalarLike]
     mask_weight: Callable[[Array], float]
     draws_mask: bool
 
 
-class Memory(NamedTuple):
+class Priors(NamedTuple):
+    """The next task's priors on the weights and the sticks, and the finished tasks' masks."""
+
     weights: gaussian.Gaussian
     sticks: PyTree
     masks: ByLayer
@@ -81,50 +85,49 @@ def log_odds(log_pi: Array, logits: Array) -> Array:
     return logits + jnp.broadcast_to(log_pi - jnp.log(-jnp.expm1(log_pi)), logits.shape)
 
 
-def mask_kl(logits: Array, noise: Array) -> Array:
+def mask_kl(logits: Array, noise: Array) -> Scalar:
     """log q - log p of a relaxed mask's pre-sigmoid value, drawn with this logistic noise.
 
     Both are logistic at one temperature, and q lies `logits` above p.
     """
-    return (
-        jax.scipy.stats.logistic.logpdf(noise) - jax.scipy.stats.logistic.logpdf(noise + logits)
-    ).sum()
+    return (logistic.logpdf(noise) - logistic.logpdf(noise + logits)).sum()
 
 
-def gated(params: Params, own: ByLayer) -> Params:
+def gated(params: Params, by_layer: ByLayer) -> Params:
     """Masks each kernel, and each bias by the largest entry of its unit's mask."""
     named = by_name(params)
     biases = {
         layer: named[f"{layer}.bias"]
         * jax.lax.stop_gradient(mask).reshape(-1, mask.shape[-1]).max(0)
-        for layer, mask in own.items()
+        for layer, mask in by_layer.items()
         if f"{layer}.bias" in named
     }
-    return units.replaced(masks.applied(params, own), biases, "bias")
+    return units.replaced(masks.applied(params, by_layer), biases, "bias")
 
 
 def build(context: Context, settings: StructureSettings, process: Process) -> Method:
     f, relaxed_share = base.task_loss(context.model), 1 - settings.fixed_share
 
-    def rates(update: Params, batch: Batch, **_: Any) -> Params:
+    def rates(update: Params, batch: Batch, **_: object) -> Params:
         relaxed = batch.progress < relaxed_share
         structure = {"logits": settings.mask_rate, "sticks": settings.stick_rate}
         factors = {part: relaxed * factor for part, factor in structure.items()}
         return updates.scaled(update, spread=settings.spread_rate, **factors)
 
-    def extend(params: Params, key: Array) -> Params:
+    def extend(params: Params, key: PRNGKeyArray) -> Params:
         logits = optax.tree.zeros_like(units.kernels(params, process.layers))
-        structure = {"logits": logits, "sticks": process.start(logits)[0]}
-        return gaussian.with_spread(params, key) | structure
+        sticks, _ = process.start(logits)
+        return gaussian.with_spread(params, key) | {"logits": logits, "sticks": sticks}
 
-    def no_memory(params: Params) -> Memory:
+    def first_priors(params: Params) -> Priors:
         stored = masks.empty(params["logits"], context.num_tasks)
-        return Memory(gaussian.standard(params), process.start(params["logits"])[1], stored)
+        _, stick_prior = process.start(params["logits"])
+        return Priors(gaussian.standard(params), stick_prior, stored)
 
     optimizer = updates.then(updates.chosen(context, settings), rates)
-    plain = learner.plain(context, optimizer, no_memory, extend)
+    plain = learner.plain(context, optimizer, first_priors, extend)
 
-    def noise_of(params: Params, key: Array) -> ByLayer:
+    def noise_of(params: Params, key: PRNGKeyArray) -> ByLayer:
         key = jax.random.fold_in(key, _MASK)
         return optax.tree.random_like(key, params["logits"], jax.random.logistic)
 
@@ -141,7 +144,7 @@ def build(context: Context, settings: StructureSettings, process: Process) -> Me
         held = gated(ones, masks.union(state.memory.masks, state.params))
         held = jax.tree.map(lambda used: jnp.maximum(used, task.id == 0), held)
 
-        def loss(params: Params, batch: Batch) -> Array:
+        def loss(params: Params, batch: Batch) -> Scalar:
             relaxed = batch.progress < relaxed_share
             noise = noise_of(params, jax.lax.select(relaxed, batch.key, task.key))
             log_pi = process.log_pi(params["sticks"], jax.random.fold_in(batch.key, _STICKS))
@@ -151,9 +154,9 @@ def build(context: Context, settings: StructureSettings, process: Process) -> Me
                 soft = jax.nn.sigmoid((log_odds(log_pi, logits) + noise) / heat)
                 return jnp.where(relaxed, soft, final)
 
-            own = jax.tree.map(mask, log_pi, params["logits"], noise, final_masks(params, noise))
+            drawn = jax.tree.map(mask, log_pi, params["logits"], noise, final_masks(params, noise))
             q = gaussian.posterior(settings, params)
-            fit = f(params | gated(gaussian.sample(q, batch.key), own), batch)
+            fit = f(params | gated(gaussian.sample(q, batch.key), drawn), batch)
             by_layer = jax.tree.map(
                 lambda r, n: process.mask_weight(r) * mask_kl(r, n), params["logits"], noise
             )
@@ -167,19 +170,20 @@ def build(context: Context, settings: StructureSettings, process: Process) -> Me
         params, old = state.params, state.memory
         stored = masks.put(old.masks, task.id, final_masks(params, noise_of(params, task.key)))
         sticks = process.next_prior(params["sticks"], old.sticks)
-        memory = Memory(gaussian.posterior(settings, params), sticks, stored)
+        memory = Priors(gaussian.posterior(settings, params), sticks, stored)
         return learner.keep_head(state, task)._replace(memory=memory)
 
-    def predict(state: State, task_id: Array, images: Array) -> Array:
-        own = masks.take(state.memory.masks, task_id, state.params)
+    def predict(state: State, task_id: Array, images: Images) -> Logits:
+        kept = masks.take(state.memory.masks, task_id, state.params)
 
         def logits(network: Params) -> Array:
-            return plain.predict(state._replace(params=gated(network, own)), task_id, images)
+            return plain.predict(state._replace(params=gated(network, kept)), task_id, images)
 
         return gaussian.predict(settings, state.params, logits)
 
-    parts = begin_task, step, end_task, predict
-    return Method(plain.init, *parts, needs_task_id=masks.NEEDS_TASK_ID)
+    return Method(
+        plain.init, begin_task, step, end_task, predict, needs_task_id=masks.NEEDS_TASK_ID
+    )
 
 
 def ignores_masked_weights(trial: Trial) -> bool:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float, Scalar
 
 from drsjax import curvature, kronecker
 from drsjax.batch import Batch
@@ -49,18 +50,20 @@ class Subspace(NamedTuple):
         shares: lambda, how much of an update each column removes.
     """
 
-    basis: Array
-    shares: Array
+    basis: Float[Array, "inputs inputs"]
+    shares: Float[Array, " inputs"]
 
 
 @jax.default_matmul_precision("highest")
-def extended(basis: Array, moment: Array, slack: Any) -> Array:
+def extended(
+    basis: Float[Array, "n n"], moment: Float[Array, "n n"], slack: Scalar
+) -> Float[Array, "n n"]:
     """Adds the fewest directions that leave at most `slack` of the moment's trace outside."""
     outside = jnp.eye(len(basis)) - basis @ basis.T
-    vectors, values, _ = curvature.factorizer()(outside @ moment @ outside)
-    trace = kronecker.trace(moment)
+    factor = curvature.factorizer()(outside @ moment @ outside)
+    values, trace = factor.values, kronecker.trace(moment)
     needed = (values.cumsum() > (slack + _NOISE) * trace) & (values > _NOISE * trace)
-    new = jnp.flip(outside @ vectors * needed[None], axis=1)
+    new = jnp.flip(outside @ factor.vectors * needed[None], axis=1)
     return basis + jnp.roll(new, basis.any(axis=0).sum(), axis=1)
 
 
@@ -81,26 +84,25 @@ def build(context: Context, settings: SubspaceSettings, share: Callable[[Array],
 
     def step(state: State, task: Task, block: Batch) -> tuple[State, Info]:
         @jax.default_matmul_precision("highest")
-        def project(update: Params, **_: Any) -> Params:
+        def project(update: Params, **_: object) -> Params:
             matrices, others = curvature.split(learner.network(update), state.memory)
             kept = {name: u - removers[name] @ u for name, u in matrices.items()}
             # A normalisation learns one task only.
             return curvature.join(update, kept, {k: u * (task.id == 0) for k, u in others.items()})
 
-        _, removers = state.optimizer_state
-        moments = state._replace(optimizer_state=state.optimizer_state[0])
-        f = base.task_loss(model)
-        new, info = learner.descend(f, updates.then(optimizer, project), moments, block)
+        moments, removers = state.optimizer_state
+        f, projected = base.task_loss(model), updates.then(optimizer, project)
+        new, info = learner.descend(f, projected, state._replace(optimizer_state=moments), block)
         return new._replace(optimizer_state=(new.optimizer_state, removers)), info
 
     def end_task(state: State, task: Task, sum_over_task: SumOverTask) -> State:
         def moments(batch: Batch) -> dict[str, Array]:
-            network, found = learner.network(state.params), {}
+            network, by_layer = learner.network(state.params), {}
             for path, x in model.probe(network, batch.images, {})[1].items():
                 x = curvature.with_bias(network, ".".join(path), x.reshape(len(x), -1, x.shape[-1]))
                 rows = (x * batch.weights[:, None, None]).reshape(-1, x.shape[-1])
-                found[".".join(path)] = rows.T @ rows
-            return found
+                by_layer[".".join(path)] = rows.T @ rows
+            return by_layer
 
         allowed = settings.slack * jnp.maximum(1 - settings.tightening * task.id, _MIN_SLACK)
         memory = {}
@@ -115,7 +117,9 @@ def build(context: Context, settings: SubspaceSettings, share: Callable[[Array],
     @jax.default_matmul_precision("highest")
     def with_removers(state: State) -> State:
         """M diag(lambda) Mᵀ is formed once a task, and lasts as long as the optimiser's state."""
-        removers = {name: (m * shares[None]) @ m.T for name, (m, shares) in state.memory.items()}
+        removers = {
+            name: (s.basis * s.shares[None]) @ s.basis.T for name, s in state.memory.items()
+        }
         return state._replace(optimizer_state=(state.optimizer_state, removers))
 
     return plain._replace(
@@ -132,5 +136,6 @@ def stays_outside(trial: Trial) -> bool:
     first, second = trial.states[1:3]
     moves = jax.tree.map(np.subtract, *(learner.network(state.params) for state in (second, first)))
     moves = jax.jit(lambda moves: curvature.split(moves, first.memory)[0])(moves)
-    along = [m.T[shares > 0.9999] @ np.asarray(moves[k]) for k, (m, shares) in first.memory.items()]
-    return all(own.size and np.abs(own).max() < 1e-3 * np.abs(flat(moves)).max() for own in along)
+    along = [s.basis.T[s.shares > 0.9999] @ np.asarray(moves[k]) for k, s in first.memory.items()]
+    limit = 1e-3 * np.abs(flat(moves)).max()
+    return all(move.size and np.abs(move).max() < limit for move in along)

@@ -3,12 +3,12 @@
 A layer is a dense or convolutional one that `Model.probe` sees, and a unit is one of its outputs.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import ScalarLike
 
 from drsjax import curvature
 from drsjax._trees import by_name
@@ -20,19 +20,18 @@ ByLayer = dict[str, Array]
 _LOUD = 1024.0  # At this size GELU and its kin are the identity too.
 
 
-def _inputs(model: Model, params: Params) -> dict[curvature.Path, Any]:
+def _inputs(model: Model, params: Params) -> dict[curvature.Path, jax.ShapeDtypeStruct]:
     images = jnp.zeros((1, *model.image_shape))
     return jax.eval_shape(model.probe, learner.network(params), images, {})[1]
 
 
 def layers(model: Model) -> list[str]:
     """Their names, such as "encoder.Conv_0"."""
-    return [
-        ".".join(path) for path in _inputs(model, jax.eval_shape(model.init, jax.random.key(0)))
-    ]
+    shapes = jax.eval_shape(model.init, jax.random.key(0))
+    return [".".join(path) for path in _inputs(model, shapes)]
 
 
-def kernels(params: Params, names: Any) -> ByLayer:
+def kernels(params: Params, names: Iterable[str]) -> ByLayer:
     named = by_name(learner.network(params))
     return {layer: named[f"{layer}.kernel"] for layer in names}
 
@@ -52,7 +51,7 @@ def multiplied(params: Params, factors: ByLayer) -> Params:
     return curvature.join(params, {}, leaves)
 
 
-def filled(params: Params, matrices: ByLayer, value: Any) -> Params:
+def filled(params: Params, matrices: ByLayer, value: ScalarLike) -> Params:
     """Shaped like the network: each layer from its matrix, as in `curvature`, the rest `value`."""
     rest = jax.tree.map(lambda leaf: jnp.full_like(leaf, value), learner.network(params))
     return curvature.join(rest, matrices, {})
@@ -77,8 +76,8 @@ def feeding(model: Model, params: Params, values: ByLayer, elsewhere: float) -> 
         for path, x in _inputs(model, params).items()
     }
     images = jnp.full((1, *model.image_shape), _LOUD * elsewhere)
-    found = {}
+    by_row = {}
     for path, x in model.probe(silent, images, offsets)[1].items():
         layer, read = ".".join(path), x.reshape(-1, x.shape[-1]).max(axis=0) / _LOUD
-        found[layer] = curvature.with_bias(network, layer, read, elsewhere)
-    return found
+        by_row[layer] = curvature.with_bias(network, layer, read, elsewhere)
+    return by_row

@@ -10,6 +10,7 @@ only gains a batch axis. So a layer is a product there too, unless its patches w
 
 import functools
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -32,10 +33,9 @@ def sliced_conv(x: Array, kernel: Array, stride: int, padding: int) -> Array:
     """`stock_conv` as one product, whose patches are shifted slices side by side."""
     x = jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0)))
     height, width = (side - len(kernel) + 1 for side in x.shape[1:3])
+    strides = 1, stride, stride, 1
     slices = [
-        lax.slice(
-            x, (0, i, j, 0), (len(x), i + height, j + width, x.shape[3]), (1, stride, stride, 1)
-        )
+        lax.slice(x, (0, i, j, 0), (len(x), i + height, j + width, x.shape[3]), strides)
         for i, j in itertools.product(range(len(kernel)), repeat=2)
     ]
     return jnp.concatenate(slices, axis=-1) @ kernel.reshape(-1, kernel.shape[-1])
@@ -54,9 +54,7 @@ def _forward(x: Array, kernel: Array, stride: int, padding: int) -> tuple[Array,
     return output.reshape(*patches.shape[:-1], -1), (x, rows, kernel)
 
 
-def _backward(
-    stride: int, padding: int, saved: tuple[Array, ...], gradient: Array
-) -> tuple[Array, Array]:
+def _backward(stride: int, padding: int, saved: tuple, gradient: Array) -> tuple[Array, Array]:
     x, rows, kernel = saved
     gradient = gradient.reshape(-1, gradient.shape[-1])
     # The transposed product is the faster one, and XLA would transpose it back.
@@ -70,12 +68,10 @@ patch_conv.defvjp(_forward, _backward)
 
 
 def conv(x: Array, kernel: Array, stride: int, padding: int) -> Array:
-    if (
-        jax.default_backend() == "gpu"
-        and x.size * (len(kernel) / stride) ** 2 <= _MAX_SLICED_ENTRIES
-    ):
+    backend, num_entries = jax.default_backend(), x.size * (len(kernel) / stride) ** 2
+    if backend == "gpu" and num_entries <= _MAX_SLICED_ENTRIES:
         return sliced_conv(x, kernel, stride, padding)
-    if jax.default_backend() != "cpu":
+    if backend != "cpu":
         return stock_conv(x, kernel, stride, padding)
     wide = min(kernel.shape[2:]) >= _MIN_WINOGRAD_CHANNELS
     if wide and (len(kernel), stride) == (3, 1) and min(x.shape[1:3]) >= winograd.TILE:
@@ -83,7 +79,9 @@ def conv(x: Array, kernel: Array, stride: int, padding: int) -> Array:
     return patch_conv(x, kernel, stride, padding)
 
 
-def general_conv(x: Array, kernel: Array, strides: Any, padding: Any, **options: Any) -> Array:
+def general_conv(
+    x: Array, kernel: Array, strides: Sequence[int], padding: Any, **options: Any
+) -> Array:
     """`lax.conv_general_dilated` as Flax calls it, by way of `conv` where that can stand in."""
     factors = *options["lhs_dilation"], *options["rhs_dilation"], options["feature_group_count"]
     square = x.ndim == 4 and len(set(kernel.shape[:2])) == len(set(strides)) == 1

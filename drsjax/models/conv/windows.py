@@ -46,9 +46,9 @@ def add_up(rows: Array, pixels: np.ndarray, wanted: np.ndarray) -> Array:
     def total(rows: Array) -> Array:
         terms = []
         for rank in range(max((last - first).max(), 1)):
-            found = first + rank < last
-            term = _runs(rows, order[np.where(found, first + rank, 0)] * channels, channels)
-            terms.append(term if found.all() else term * found[:, None].astype(rows.dtype))
+            present = first + rank < last
+            term = _runs(rows, order[np.where(present, first + rank, 0)] * channels, channels)
+            terms.append(term if present.all() else term * present[:, None].astype(rows.dtype))
         return sum(terms[1:], terms[0])
 
     return unfused(total, rows.ravel()).reshape(*wanted.shape, channels)
@@ -56,9 +56,8 @@ def add_up(rows: Array, pixels: np.ndarray, wanted: np.ndarray) -> Array:
 
 def pad(x: Array, padding: int, height: int, width: int) -> Array:
     """Puts each image `padding` pixels from the corner of zeros of `height` and `width`."""
-    rows, columns = (
-        (padding, new - old - padding) for new, old in ((height, x.shape[1]), (width, x.shape[2]))
-    )
+    rows = padding, height - x.shape[1] - padding
+    columns = padding, width - x.shape[2] - padding
     return unfused(lambda x: jnp.pad(x, ((0, 0), rows, columns, (0, 0))), x)
 
 
