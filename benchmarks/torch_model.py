@@ -53,7 +53,7 @@ def _encoder(name: str) -> tuple[list[nn.Module], int]:
         layers = [layer for shape in shapes for layer in (*_conv(*shape, 1, 0), nn.MaxPool2d(2))]
         return [*layers, _Flatten(), *_dense(1024, 2048, 2048)], 2048
     widths = 64, 64, 64, 128, 128, 256, 256, 512, 512
-    blocks = map(_Block, widths, widths[1:])
+    blocks = map(_Block, widths, widths[1:], strict=False)
     stem = *_normed(3, 64, 3, 1), nn.ReLU(True)
     return [*stem, *blocks, nn.AdaptiveAvgPool2d(1), _Flatten()], 512
 

@@ -1,12 +1,12 @@
 """Small operations on pytrees, which every layer needs."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 
-PyTree: TypeAlias = Any  # Nested containers of arrays.
+type PyTree = Any  # Nested containers of arrays.
 
 
 def dotted(path: jax.tree_util.KeyPath) -> str:

@@ -7,8 +7,6 @@
 Bad input raises `drsjax.errors.UserError`.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path

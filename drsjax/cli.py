@@ -53,7 +53,7 @@ def _job_options(given: Namespace) -> dict[str, Any]:
     return {"workdir": given.workdir, "executor": given.executor, "job": job}
 
 
-def _check_outcome(outcome: "Outcome") -> None:
+def _check_outcome(outcome: Outcome) -> None:
     if outcome.errors:
         first = next(iter(outcome.errors.values()))
         raise UserError(f"cells that failed: {len(outcome.errors)}, the first with: {first}")

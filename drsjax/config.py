@@ -109,7 +109,7 @@ def literal(text: str) -> object:
     """The Python value that `text` spells, or else the text."""
     try:
         return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         return text
 
 

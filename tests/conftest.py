@@ -1,7 +1,6 @@
 import gc
 import os
 import socket
-from importlib import metadata
 from unittest import mock
 
 import pytest
@@ -9,8 +8,6 @@ import pytest
 # The test networks are tiny, so compiling them is most of the cost.
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
 os.environ["XLA_FLAGS"] += " --xla_llvm_disable_expensive_passes=true"
-if metadata.version("jaxlib").startswith("0.10."):  # Later releases lack these quicker emitters.
-    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"  # Recording them slows tracing.
 
 import jax

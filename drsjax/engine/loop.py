@@ -42,7 +42,7 @@ class Snapshot(NamedTuple):
     state: PyTree
     progress: Progress
 
-    def of(self, positions: Sequence[int]) -> "Snapshot":
+    def of(self, positions: Sequence[int]) -> Snapshot:
         """That of some of the seeds, with their share of the time."""
         whole, rows = self.progress, list(positions)
         progress = whole._replace(
@@ -123,7 +123,7 @@ def _reported(driver: Driver, progress: Progress, report: Report) -> Iterator[Ev
         if steps[position] > 0 and progress.failed_stage[position] < 0
     }
     yield Stepped(progress.stage, report.block, {p: int(steps[p]) for p in infos}, infos)
-    yield from _failures(progress, report.positions[~np.less(report.info.loss, _MAX_LOSS)])
+    yield from _failures(progress, report.positions[~(np.asarray(report.info.loss) < _MAX_LOSS)])
 
 
 def _evaluated(driver: Driver, states: States, progress: Progress) -> Iterator[Diverged]:

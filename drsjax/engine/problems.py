@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -21,7 +21,6 @@ from drsjax.methods import METHODS
 from drsjax.methods.base import Context, Method, MethodSettings
 from drsjax.settings import AUTO, DataSettings, ModelSettings, RunSettings, Section, TrainSettings
 
-_S = TypeVar("_S", bound=Section)
 _RATE = "train.learning_rate"
 
 
@@ -122,7 +121,7 @@ class Problem(NamedTuple):
         return Driver(build, self.dataset, self.streams, each, self.train, run)
 
 
-def _decided(section: _S, **choices: object) -> _S:
+def _decided[S: Section](section: S, **choices: object) -> S:
     chosen = {key: value for key, value in choices.items() if getattr(section, key) == AUTO}
     return dataclasses.replace(section, **chosen)
 

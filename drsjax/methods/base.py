@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 from jaxtyping import Bool, Float, Int, PRNGKeyArray, Scalar, ScalarLike
+from optax import GradientTransformationExtraArgs as Optimizer
 
 from drsjax import prox
 from drsjax._trees import PyTree
@@ -16,11 +17,10 @@ from drsjax.batch import Batch
 from drsjax.models import Model, Params, head_logits
 from drsjax.settings import NON_NEGATIVE, POSITIVE, Section, TrainSettings, one_of, setting
 
-Images: TypeAlias = Float[Array, "batch height width channels"]
-Logits: TypeAlias = Float[Array, "batch classes"]
-Loss: TypeAlias = Callable[[Params, Batch], Scalar]
-Optimizer: TypeAlias = optax.GradientTransformationExtraArgs
-Updated: TypeAlias = tuple[Params, PyTree]  # An optimiser's updates, and its next state.
+type Images = Float[Array, "batch height width channels"]
+type Logits = Float[Array, "batch classes"]
+type Loss = Callable[[Params, Batch], Scalar]
+type Updated = tuple[Params, PyTree]  # An optimiser's updates, and its next state.
 
 # For a method without an inner loop, a block only sets how often the driver logs.
 PLAIN_BLOCK_SIZE = 10
@@ -68,7 +68,7 @@ class Info(NamedTuple):
     residual: Float[Array, ""]
 
 
-Step: TypeAlias = Callable[[PyTree, Task, Batch], tuple[PyTree, Info]]
+type Step = Callable[[PyTree, Task, Batch], tuple[PyTree, Info]]
 
 
 class Method(NamedTuple):

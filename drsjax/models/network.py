@@ -68,7 +68,7 @@ class Model(NamedTuple):
     image_shape: tuple[int, ...]
     head_size: int
     shared_head: bool
-    rebuild: Callable[..., "Model"]
+    rebuild: Callable[..., Model]
     features: Callable[[Params, Images], Features] | None = None
 
 

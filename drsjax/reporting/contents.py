@@ -46,7 +46,7 @@ def _differences(comparison: Comparison) -> Table:
     for first, second in _pairs(comparison):
         acc = comparisons.paired_differences(runs[first], runs[second], "acc")
         bwt = comparisons.paired_differences(runs[first], runs[second], "bwt")
-        counts = Number((acc > 0).sum()), Number(len(acc))
+        counts = Number(int((acc > 0).sum())), Number(len(acc))
         rows.append(
             [first, second, estimates.with_interval(acc), estimates.with_interval(bwt), *counts]
         )

@@ -183,7 +183,7 @@ def matrices(runs: Runs) -> Figure:
         axes.set(xlabel="Tested on task", ylabel="After training task")
         _whole_numbers(axes.xaxis)
         _whole_numbers(axes.yaxis)
-        for i, j in np.argwhere(~np.isnan(percent)) if size <= 3.7 * inches else ():
+        for i, j in np.argwhere(~np.isnan(percent)).tolist() if size <= 3.7 * inches else ():
             colour = "black" if percent[i, j] > (low + 100) / 2 else "white"
             text = f"{percent[i, j]:.0f}"
             axes.text(j + 1, i + 1, text, color=colour, ha="center", va="center", size=8)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # Reading a config needs no JAX.
 class Experiment:
     """The checked form of a config. `methods` maps each method to run to its settings."""
 
-    methods: Mapping[str, "MethodSettings"]
+    methods: Mapping[str, MethodSettings]
     seeds: tuple[int, ...] = (0, 1, 2)
     data: DataSettings = field(default_factory=DataSettings)
     model: ModelSettings = field(default_factory=ModelSettings)
@@ -32,7 +32,7 @@ class Experiment:
         if self.run.tensorboard:
             import_extra("tensorboardX", "tensorboard")
 
-    def up_to_revision(self, revision: int) -> "Experiment":
+    def up_to_revision(self, revision: int) -> Experiment:
         """With rules for the data that are no newer than those that a workdir began with."""
         data = dataclasses.replace(self.data, revision=min(self.data.revision, revision))
         return dataclasses.replace(self, data=data)
@@ -45,7 +45,7 @@ def require_known(method: str, encoder: str) -> None:
             raise UserError(f"{part} is not part of drsjax; name the file that has it, as --plugin")
 
 
-def method_settings(spec: RunSpec) -> "MethodSettings":
+def method_settings(spec: RunSpec) -> MethodSettings:
     require_known(spec.method, spec.model.encoder)
     try:
         return METHODS[spec.method].Settings(**spec.settings)

@@ -81,7 +81,7 @@ def _longer(
     new = data.deal(dataset, alone, old.seed, first=len(old.names))
     classes = [*old.classes, *(class_ids[task] for task in new.classes)]
     places = scenarios.outputs(classes, settings)
-    if not all(map(np.array_equal, old.outputs, places)):
+    if not all(map(np.array_equal, old.outputs, places, strict=False)):
         raise UserError(
             f"these classes would change what the {old.scenario}-incremental run's outputs stand "
             "for, so they can't be added"

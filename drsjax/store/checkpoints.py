@@ -125,7 +125,7 @@ def saver(folder: Path) -> Iterator[Callable[[int, PyTree], None]]:
 def _load(path: Path) -> Arrays:
     try:
         stored = {name: np.asarray(array) for name, array in ocp.load(path.absolute()).items()}
-    except (MemoryError, PermissionError):
+    except MemoryError, PermissionError:
         raise
     except Exception as error:  # Orbax and TensorStore raise many kinds.
         raise DamagedError(f"{path} is damaged and can't be read") from error

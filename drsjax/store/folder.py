@@ -15,7 +15,7 @@ class _File:
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def __get__(self, folder: "RunFolder", _: type) -> Path:
+    def __get__(self, folder: RunFolder, _: type) -> Path:
         return folder.path / self.name
 
 

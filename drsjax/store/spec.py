@@ -51,7 +51,7 @@ class RunSpec:
         return {"method": self.method, "config": self.config(), "data": self.dataset}
 
     @classmethod
-    def from_json(cls, content: Json) -> "RunSpec":
+    def from_json(cls, content: Json) -> RunSpec:
         """The spec in a run.json or a results.json."""
         method, config = content["method"], content["config"]
         try:
@@ -61,7 +61,7 @@ class RunSpec:
         except (KeyError, TypeError) as error:
             raise UserError(f"the run's settings are damaged, or unknown here ({error})") from error
 
-    def moved(self, paths: Json) -> "RunSpec":
+    def moved(self, paths: Json) -> RunSpec:
         """The same run, with those of the dotted keys in `paths` that say where its data is."""
         config = self.config()
         for key in filter(is_location, paths.keys() & flatten(config)):
@@ -92,7 +92,7 @@ class RunSpec:
         identity = self.identity.items()
         return {k: v for k, v in identity if k.startswith(_PROTOCOL) and k not in _NOT_PROTOCOL}
 
-    def differences(self, new: "RunSpec", seeds: bool = False) -> list[str]:
+    def differences(self, new: RunSpec, seeds: bool = False) -> list[str]:
         """In words, how `new` is another run. Two methods are compared in what they share."""
         there, here = self.identity, new.identity
         keys = there.keys() | here.keys() if self.method == new.method else there.keys() & here
@@ -109,7 +109,7 @@ class RunSpec:
             texts.append(f"seeds is {list(self.seeds)} there and {list(new.seeds)} here")
         return texts
 
-    def _difference(self, key: str, new: "RunSpec") -> str:
+    def _difference(self, key: str, new: RunSpec) -> str:
         if key == "data.sha256":
             form = "{num_classes} classes, {num_train} training examples, SHA-256 {sha256:.8}"
             there, here = form.format(**self.dataset), form.format(**new.dataset)

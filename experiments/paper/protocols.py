@@ -69,7 +69,7 @@ class Arm(NamedTuple):
     changes: tuple[tuple[str, Any], ...] = ()
     seeds: tuple[int, ...] = SEEDS
 
-    def changed(self, **settings: Any) -> "Arm":
+    def changed(self, **settings: Any) -> Arm:
         """With changes to the method's own settings."""
         return self._replace(changes=(*self.changes, *_of(self.method, **settings).items()))
 

@@ -41,11 +41,11 @@ class Runs(NamedTuple):
     def seen(self) -> np.ndarray:
         return metrics.over_seen_tasks(self.accuracy)
 
-    def only(self, seeds: list[int]) -> "Runs":
+    def only(self, seeds: list[int]) -> Runs:
         kept = np.isin(self.seeds, seeds)
         return Runs([s for s in self.seeds if s in seeds], self.accuracy[kept], self.seconds[kept])
 
-    def fwt(self, single: "Runs") -> np.ndarray:
+    def fwt(self, single: Runs) -> np.ndarray:
         """On the seeds that both have."""
         ours, theirs = self.only(single.seeds), single.only(self.seeds)
         return metrics.fwt(ours.accuracy, theirs.accuracy) if ours.seeds else np.zeros(0)

@@ -81,7 +81,7 @@ def run(place: Place, wanted: Wanted, processes: int) -> None:
     """Reports the runs that failed in training once the others are made."""
     groups, sweep = _groups(wanted), functools.partial(_sweep, place)
     if processes == 1:
-        errors = list(map(sweep, groups, groups.values()))
+        errors = list(map(sweep, groups, groups.values(), strict=True))
     else:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # They share the GPU.
         spawn = multiprocessing.get_context("spawn")

@@ -45,7 +45,7 @@ def cases():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "scenario"), cases())
+@pytest.mark.parametrize(("name", "scenario"), list(cases()))
 def test_keeps_the_contract(name, scenario):
     verdicts = api.check(name, scenario=scenario)
     assert [verdict for verdict in verdicts if verdict.passed is False] == []

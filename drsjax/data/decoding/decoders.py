@@ -162,7 +162,7 @@ def decode(content: bytes, name: object) -> Pixels:
             pixels = _ordinary(content) if pixels is None else pixels
         except Image.DecompressionBombError as error:
             raise UserError(f"is too large: {error}") from error
-        except (UserError, MemoryError):
+        except UserError, MemoryError:
             raise
         except Exception as error:  # The decoders raise many kinds.
             raise UserError("is not a whole image file, in a format that Pillow reads") from error

@@ -13,13 +13,12 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
-from typing import IO, NamedTuple, TypeVar
+from typing import IO, NamedTuple
 
 from drsjax.data.dataset import check_size
 from drsjax.errors import UserError, naming
 
 Wanted = Callable[[PurePosixPath], bool]
-_Key = TypeVar("_Key", str, tuple[str, ...])
 
 MAX_FILE_BYTES = 4 * 2**30  # The largest official file, a batch of ImageNet at 64x64, is 1.5 GiB.
 _MAX_HASHED_BYTES = 2 * 2**30
@@ -59,12 +58,14 @@ class Listing(NamedTuple):
     files: list[File]
     folders: list[PurePosixPath]
 
-    def by_key(self, wanted: Wanted, key: Callable[[PurePosixPath], _Key]) -> dict[_Key, File]:
+    def by_key[K: (str, tuple[str, ...])](
+        self, wanted: Wanted, key: Callable[[PurePosixPath], K]
+    ) -> dict[K, File]:
         """One wanted file for each key, in the keys' order.
 
         A second, as in an archive beside its folder, must equal the first.
         """
-        chosen: dict[_Key, File] = {}
+        chosen: dict[K, File] = {}
         for file in (file for file in self.files if wanted(file.name)):
             first = chosen.setdefault(key(file.name), file)
             if first is not file and (first.size != file.size or first.read() != file.read()):

@@ -27,7 +27,7 @@ class Split(NamedTuple):
     y: np.ndarray
     groups: np.ndarray | None = None
 
-    def select(self, rows: slice | np.ndarray) -> "Split":
+    def select(self, rows: slice | np.ndarray) -> Split:
         return Split(self.x[rows], self.y[rows], None if self.groups is None else self.groups[rows])
 
 

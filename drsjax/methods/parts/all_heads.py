@@ -1,7 +1,6 @@
 """A learner that trains every task's head: `params["head"]` is the whole stack."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +15,7 @@ from drsjax.methods.base import Context, Logits, Loss, Method
 from drsjax.methods.learner import State
 from drsjax.models import Model, Params
 
-HeadLogits: TypeAlias = Float[Array, "batch heads classes"]
+type HeadLogits = Float[Array, "batch heads classes"]
 
 
 def logits(heads: Params, hidden: Float[Array, "batch width"]) -> HeadLogits:
