@@ -19,6 +19,7 @@ _ABLATIONS = "kl_summed", "renyi_summed", "kfac_summed", "drs_diagonal", "drs_l1
 _RIVALS = (
     *("l2", "ewc", "si", "lwf", "vcl", "evcl", "ucl", "tag", "upgd", "spg"),
     *("gpm", "sgp", "hat", "wsn", "ibpcl", "ban", "replay", "agem", "pocl", "sbmcl"),
+    "frozen",
 )
 METHODS = Registry(
     {name: f"drsjax.methods.drs.{name}" for name in _DRS}

@@ -1,9 +1,11 @@
 """Small operations on pytrees, which every layer needs."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 type PyTree = Any  # Nested containers of arrays.
@@ -22,13 +24,18 @@ def num_bytes(tree: PyTree) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
-def take(stack: PyTree, index: PyTree) -> PyTree:
+def take(tree: PyTree, index: PyTree) -> PyTree:
     """`leaf[index]` for each leaf."""
-    return jax.tree.map(lambda leaf: leaf[index], stack)
+    return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
-def put(stack: PyTree, index: jax.Array, item: PyTree) -> PyTree:
-    return jax.tree.map(lambda leaf, new: leaf.at[index].set(new), stack, item)
+def stack(trees: Iterable[PyTree], axis: int = 0) -> PyTree:
+    """Like trees as one, of NumPy arrays."""
+    return jax.tree.map(lambda *leaves: np.stack(leaves, axis), *trees)
+
+
+def put(tree: PyTree, index: jax.Array, item: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf, new: leaf.at[index].set(new), tree, item)
 
 
 def zeros_stack(item: PyTree, size: int) -> PyTree:

@@ -10,7 +10,7 @@ Bad input raises `drsjax.errors.UserError`.
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from drsjax import config as configs
 from drsjax._registry import METHODS
@@ -251,6 +251,7 @@ def predict(
     seed: int | None = None,
     task: str | int | None = None,
     top: int = 3,
+    reject: bool = False,
 ) -> list[Answer]:
     """Classifies image files, or all the images in folders.
 
@@ -258,6 +259,7 @@ def predict(
         workdir, method, seed: As for `load`.
         task: Its name or number. Without one, a task-incremental run answers for each task.
         top: How many classes to give.
+        reject: Whether a file that is far from every class first gets the label None.
 
     Returns:
         For each file and task, its `top` likeliest classes.
@@ -267,7 +269,43 @@ def predict(
     """
     from drsjax import prediction
 
-    return prediction.answers(load(workdir, method, seed), _paths(files), task, top)
+    return prediction.answers(load(workdir, method, seed), _paths(files), task, top, reject)
+
+
+def evaluate(
+    workdir: FilePath,
+    data: FilePath | Arrays,
+    *,
+    method: str | None = None,
+    seed: int | None = None,
+    task: str | int | None = None,
+    layout: str = "auto",
+    picture: FilePath | None = None,
+) -> dict[str, Any]:
+    """Scores a finished run on labelled data: on its test split if it has one, or else on all.
+
+    Args:
+        workdir, method, seed: As for `load`.
+        data: An image folder, an archive, an .npz, or arrays by name.
+        task: For a task-incremental run. By default each example's task follows from the data.
+        layout: Where an array of images has its channels, as `data.layout` says it.
+        picture: Where to write the confusion picture, as a PNG.
+
+    Returns:
+        `accuracy`, `by_class` and the other fields that docs/models.md lists.
+
+    Raises:
+        UserError: As `load` does, if the data can't be read, or if no class of it is known.
+    """
+    from drsjax import _evaluation
+    from drsjax.reporting import evaluation
+    from drsjax.store.files import write_bytes
+
+    source = data if isinstance(data, Mapping) else local_path(data)
+    scores = _evaluation.evaluate(load(workdir, method, seed), source, task, layout)
+    if picture:
+        write_bytes(local_path(picture), evaluation.confusion(scores))
+    return scores
 
 
 def extend(

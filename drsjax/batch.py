@@ -7,6 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from drsjax import augmentation
+from drsjax.augmentation import NUM_TURNS
+from drsjax.settings import TrainSettings
+
+_VARY = 100  # Keeps these draws apart from a method's uses of a batch's key.
+
 
 class Batch(NamedTuple):
     """One minibatch of one seed. A block has one more leading axis.
@@ -136,3 +142,23 @@ def gather(
         progress=jnp.asarray(progress),
         key=key,
     )
+
+
+def upright(batch: Batch, train: TrainSettings) -> Batch:
+    """With the outputs of a head that has one for each turn of a class, if `train` asks for it."""
+    if not train.rotations:
+        return batch
+    class_mask = batch.class_mask.repeat(NUM_TURNS, axis=-1)
+    return batch._replace(labels=NUM_TURNS * batch.labels, class_mask=class_mask)
+
+
+def varied(batch: Batch, train: TrainSettings, distort: bool = True) -> Batch:
+    """An `upright` batch, with the distortions and the random turns that `train` asks for."""
+    distort_key, turn_key = jax.random.split(jax.random.fold_in(batch.key, _VARY))
+    images, labels = batch.images, batch.labels
+    if distort and train.distortion:
+        images = augmentation.distorted(images, distort_key, train.distortion)
+    if train.rotations:
+        turns = jax.random.randint(turn_key, labels.shape, 0, NUM_TURNS, labels.dtype)
+        images, labels = augmentation.turned(images, turns), labels + turns
+    return batch._replace(images=images, labels=labels)

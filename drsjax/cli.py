@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import json
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -90,10 +91,21 @@ def _predict(given: Namespace) -> None:
     from drsjax.reporting import tables
 
     choices = {"method": given.method, "seed": given.seed, "task": given.task, "top": given.top}
-    answers = api.predict(given.finished, given.files, **choices)
-    rows = [(a.file, a.task, a.label, tables.Number(a.probability, 4)) for a in answers]
+    answers = api.predict(given.finished, given.files, reject=given.reject, **choices)
+    labels = ("none of these" if answer.label is None else answer.label for answer in answers)
+    pairs = zip(answers, labels, strict=True)
+    rows = [(a.file, a.task, label, tables.Number(a.probability, 4)) for a, label in pairs]
     table = tables.Table(("File", "Task", "Class", "Probability"), rows)
     print(tables.to_csv(table).rstrip() if given.csv else tables.plain(table))
+
+
+def _evaluate(given: Namespace) -> None:
+    from drsjax.reporting import evaluation
+
+    picture = given.picture or Path(given.finished, "confusion.png")
+    choices = {key: getattr(given, key) for key in ("method", "seed", "task", "layout")}
+    scores = api.evaluate(given.finished, given.data, picture=picture, **choices)
+    print(json.dumps(scores) if given.json else f"{evaluation.text(scores)}\nPicture: {picture}")
 
 
 def _extend(given: Namespace) -> None:
@@ -123,7 +135,7 @@ def _clear_cache(_: Namespace) -> None:
 
 _WITH_A_CONFIG = _run, _inspect, _sweep, _tune
 _WITH_SETTINGS = *_WITH_A_CONFIG, _resume, _extend, _check
-_COMPUTING = *_WITH_SETTINGS, _predict
+_COMPUTING = *_WITH_SETTINGS, _predict, _evaluate
 
 
 def _config_flags(command: ArgumentParser, workdir: str) -> None:
@@ -138,6 +150,12 @@ def _job_flags(command: ArgumentParser) -> None:
     command.add_argument("--executor", choices=EXECUTORS, help="run groups as submitit jobs")
     text = "one of submitit's parameters, such as gpus_per_node=1 or slurm_partition=gpu"
     command.add_argument("--job", action=_Pairs, metavar="KEY=VALUE", help=text)
+
+
+def _model_flags(command: ArgumentParser) -> None:
+    command.add_argument("finished", metavar="WORKDIR", help="a finished run or tuning")
+    command.add_argument("--method", help="needed if the run has several")
+    command.add_argument("--seed", type=int, help="default: the lowest")
 
 
 def _parser() -> ArgumentParser:
@@ -183,13 +201,20 @@ def _parser() -> ArgumentParser:
     report.add_argument("--out", help="default: WORKDIR/report, or ./report for several")
 
     predict = add("predict", _predict, "classify image files with a finished run")
-    predict.add_argument("finished", metavar="WORKDIR", help="a finished run or tuning")
+    _model_flags(predict)
     predict.add_argument("files", nargs="+", metavar="IMAGE", help="a file, or a folder of them")
-    predict.add_argument("--method", help="needed if the run has several")
-    predict.add_argument("--seed", type=int, help="default: the lowest")
     predict.add_argument("--task", help="its name or number (default: an answer for each task)")
     predict.add_argument("--top", type=int, default=3, help="classes to list (default: 3)")
     predict.add_argument("--csv", action="store_true", help="print CSV, not a table")
+    predict.add_argument("--reject", action="store_true", help='allow the answer "none of these"')
+
+    evaluate = add("evaluate", _evaluate, "score a finished run on labelled data")
+    _model_flags(evaluate)
+    evaluate.add_argument("data", metavar="DATA", help="an image folder, an archive or an .npz")
+    evaluate.add_argument("--task", help="its name or number (default: each example's own)")
+    evaluate.add_argument("--layout", choices=("channels_first", "channels_last"), default="auto")
+    evaluate.add_argument("--picture", help="the confusion picture (default: in WORKDIR)")
+    evaluate.add_argument("--json", action="store_true", help="print JSON, not a table")
 
     extend = add("extend", _extend, "teach a finished run a new task, from the new data alone")
     extend.add_argument("finished", metavar="WORKDIR", help="a finished run or tuning")

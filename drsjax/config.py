@@ -22,6 +22,7 @@ from drsjax.settings import (
     AUTO,
     DataSettings,
     ModelSettings,
+    ReadoutSettings,
     RunSettings,
     Section,
     TrainSettings,
@@ -36,6 +37,7 @@ SHARED: dict[str, type[Section]] = {
     "data": DataSettings,
     "model": ModelSettings,
     "train": TrainSettings,
+    "readout": ReadoutSettings,
     "run": RunSettings,
 }
 _FOR_ADDED_TASKS = "rate_factor", "schedule", "stability"
@@ -127,7 +129,7 @@ def parse(text: Any, default: Any) -> Any:
         return os.fspath(text)
     if isinstance(default, tuple) and not isinstance(text, str):
         return tuple(text) if isinstance(text, Iterable) else (text,)
-    if isinstance(default, str) or not isinstance(text, str):
+    if (isinstance(default, str) and default != AUTO) or not isinstance(text, str):
         return text
     if isinstance(default, bool):
         return {"true": True, "1": True, "false": False, "0": False}.get(text.lower(), text)

@@ -23,6 +23,8 @@ ANY = Rule("", lambda _: True)
 POSITIVE = Rule("above 0", lambda value: 0 < value < math.inf)
 NON_NEGATIVE = Rule("0 or more", lambda value: 0 <= value < math.inf)
 FRACTION = Rule("in [0, 1)", lambda value: 0 <= value < 1)
+SHARE = Rule("in [0, 1]", lambda value: 0 <= value <= 1)
+_ABOVE_ROUNDING = Rule("0.001 or more", lambda value: 1e-3 <= value < math.inf)
 RELAXATION = Rule("in (0, 2)", lambda value: 0 < value < 2)
 
 
@@ -42,6 +44,7 @@ def setting(
     *,
     traced: bool = False,
     search: float = 0.0,
+    kind: type | None = None,
 ) -> Any:
     """A field of a method's settings, or of any other section of the config.
 
@@ -53,6 +56,7 @@ def setting(
         traced: Whether the method gets this float as a traced scalar, on which it can't branch.
             All values then share one compiled program, and a sweep maps over them.
         search: If above 0, tuning by default looks this many times above and below the config's.
+        kind: The setting's type, if its default is "auto".
 
     Returns:
         A dataclass field. Making the section raises `UserError` if its value breaks the rule.
@@ -61,7 +65,7 @@ def setting(
         description += f" auto: {auto}."
         rule = rule._replace(text=rule.text and f"{rule.text}, or auto")
     metadata = {"description": description, "rule": rule, "auto": bool(auto)}
-    metadata |= {"traced": traced, "search": search}
+    metadata |= {"traced": traced, "search": search, "kind": kind or type(default)}
     return dataclasses.field(default=default, metadata=metadata)
 
 
@@ -110,7 +114,7 @@ class Section:
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            value, kind = getattr(self, field.name), type(field.default)
+            value, kind = getattr(self, field.name), field.metadata["kind"]
             if _is_tracer(value) or (field.metadata["auto"] and value == AUTO):
                 continue
             if kind is float and type(value) is int:
@@ -188,6 +192,14 @@ class DataSettings(Section):
         "The rules for splits, scaling and `auto` budgets. A workdir begun before 0.10.0 keeps 1.",
         one_of(1, 2),
     )
+    class_order: str = setting(
+        "seed",
+        "The order in which classes are dealt: seed (shuffled by each), pycil (PyCIL's, by NumPy's "
+        "seed 1993), sorted, or all their names with commas.",
+    )
+    first_task_classes: int = setting(
+        0, "The classes of the first task, such as 50 for B50; 0 is an equal share.", NON_NEGATIVE
+    )
 
     @property
     def head_multiple(self) -> int:
@@ -230,6 +242,55 @@ class TrainSettings(Section):
     flip: bool = setting(False, "Mirror half of the training images.")
     min_steps: int = setting(
         0, "A task gets more epochs if it needs them to reach this many steps.", NON_NEGATIVE
+    )
+    distortion: float = setting(
+        0.0, "The strength of TrivialAugment's distortions; 1 is about its wide ranges.", SHARE
+    )
+    rotations: bool = setting(
+        False, "Learn each class's quarter turns as further classes, and average them at test time."
+    )
+    precision: str = setting(
+        "float32",
+        "The inputs of a training step's products. Sums, weights and proxes stay in float32.",
+        one_of("float32", "bfloat16"),
+    )
+
+    @property
+    def num_turns(self) -> int:
+        return 4 if self.rotations else 1
+
+
+@dataclass(frozen=True)
+class ReadoutSettings(Section):
+    """What answers when the task is unknown. Read-outs never affect training."""
+
+    kind: str = setting(
+        AUTO,
+        "What gives `accuracy` and the predictions. With any but head, the others are scored too.",
+        one_of("head", "mean", "gaussian", "ridge"),
+        auto="head if the task is known or the workdir's runs have only that, else gaussian",
+    )
+    shrinkage: float = setting(
+        AUTO,
+        "Added to each covariance's diagonal, as a share of the mean variance.",
+        _ABOVE_ROUNDING,
+        auto="chosen on held-out examples",
+        kind=float,
+    )
+    class_share: float = setting(
+        AUTO,
+        "The share of a class's own covariance in its Gaussian; 0 is LDA.",
+        SHARE,
+        auto="chosen on held-out examples",
+        kind=float,
+    )
+    random_features: int = setting(
+        0, "The width for ridge, which is scored if this is above 0. Try 4096.", NON_NEGATIVE
+    )
+    drift_ridge: float = setting(
+        0.3,
+        "The ridge of the map that carries the statistics along with the features.",
+        _ABOVE_ROUNDING,
     )
 
 

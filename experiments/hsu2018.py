@@ -109,6 +109,7 @@ def measure(name: str, scenario: str, seeds: int, arrays: Any, root: Path) -> li
         "data.tasks": "given",
         "data.validation_fraction": 0.0,
         "data.output_multiple": 1,
+        "readout.kind": "head",
         "model.encoder": "hsu_mlp",
         **{f"hsu_{name}.{key}": value for key, value in chosen.items()},
     }

@@ -13,7 +13,8 @@ def test_shipped_configs_run_both_learners_from_any_folder(name, tmp_path, monke
     monkeypatch.chdir(tmp_path)
     resolved = config.resolve(f"configs/{name}.py", {})
     assert resolved == config.resolve(name, {})
-    expected = {"drs_kfac"} if name == "custom" else {"drs_kfac", "drs_paper"}
+    is_ours_alone = name == "custom" or name.endswith("_class")
+    expected = {"drs_kfac"} if is_ours_alone else {"drs_kfac", "drs_paper"}
     assert expected <= set(config.to_experiment(resolved[1]).methods)
 
 

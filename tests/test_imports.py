@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 
 # Programs import these, so no release may move them.
 RELEASED = {
-    "api": "run inspect sweep tune report load predict extend check resume clear_cache",
+    "api": "run inspect sweep tune report load predict evaluate extend check resume clear_cache",
     "prediction": "Classifier Prediction Answer",
     "sweeps.runner": "Outcome",
     "checks": "Verdict",

@@ -128,3 +128,10 @@ def test_bad_input(finished, noisy, tmp_path, capsys):
     for name in ("a", "b"):
         shutil.copytree(root, tmp_path / "two" / name)
     assert "several runs" in toy.refusal(capsys, ["predict", tmp_path / "two", tmp_path])
+
+
+def test_evaluate_tells_the_model_each_examples_task(finished, noisy):
+    root, results = finished
+    scores = api.evaluate(root, noisy)
+    assert scores["accuracy"] == pytest.approx(results["last_accuracy"][0])
+    assert (scores["split"], scores["known_rejected"]) == ("test", None)

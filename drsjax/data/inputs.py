@@ -102,7 +102,7 @@ def from_file(like: Inputs, path: Path) -> Images:
     return conform(like, image[None], str(path), True)
 
 
-def load(like: Inputs, source: Path | npz.Arrays, layout: str, revision: int = 2) -> Dataset:
+def read(like: Inputs, source: Path | npz.Arrays, layout: str) -> Dataset:
     """A labelled dataset in the form `like`, from arrays, an .npz, or a folder or archive."""
     from_files = isinstance(source, Path) and source.suffix.lower() != ".npz"
     notes = []
@@ -123,6 +123,12 @@ def load(like: Inputs, source: Path | npz.Arrays, layout: str, revision: int = 2
             arrays: npz.Arrays = npz.load(source) if isinstance(source, Path) else source
             dataset = npz.from_arrays(layout, convert, **arrays)
             dataset = dataset._replace(label_ids=npz.label_ids(arrays))
-        # The run's scaling, not the new data, says which digits matter, so all of them stay.
-        dataset = holdout.completed(dataset if revision > 1 else in_float32(dataset), revision)
     return dataset._replace(notes=(*dataset.notes, *notes), from_files=like.from_files)
+
+
+def load(like: Inputs, source: Path | npz.Arrays, layout: str, revision: int = 2) -> Dataset:
+    """`read`, with a test split."""
+    dataset = read(like, source, layout)
+    with naming(source if isinstance(source, Path) else "arrays"):
+        # The run's scaling, not the new data, says which digits matter, so all of them stay.
+        return holdout.completed(dataset if revision > 1 else in_float32(dataset), revision)

@@ -11,7 +11,6 @@ from jaxtyping import Bool
 
 from drsjax.data.dataset import Ids
 from drsjax.data.stream import Stream
-from drsjax.errors import UserError
 from drsjax.settings import DataSettings
 
 
@@ -22,11 +21,6 @@ def outputs(classes: list[Ids], settings: DataSettings) -> list[Ids]:
     in_order = np.concatenate(classes).tolist()
     numbers = {label: number for number, label in enumerate(dict.fromkeys(in_order))}
     recurring = len(numbers) < len(in_order)
-    if settings.scenario == "class" and recurring and len(numbers) == len(classes[0]):
-        raise UserError(
-            "no task after the first brings a new class, so this can't be class-incremental; use "
-            "data.scenario=domain, or give each task's classes labels of their own"
-        )
     if settings.scenario == "task" or (settings.scenario == "domain" and not recurring):
         return [np.arange(len(labels)) for labels in classes]
     return [np.array([numbers[label] for label in labels.tolist()]) for labels in classes]
@@ -57,19 +51,36 @@ def shared_outputs(stream: Stream) -> Ids:
     return by_class
 
 
+def right_outputs(stream: Stream, task: int, labels: Ids) -> Ids:
+    """The output that is right for each of a task's examples, or -1."""
+    output_of = shared_outputs(stream)
+    output_of[stream.classes[task]] = stream.outputs[task]
+    return output_of.take(labels, mode="clip")
+
+
+def components(stream: Stream) -> tuple[list[Ids], Ids]:
+    """A read-out's Gaussians: by task, that of each class, and then the output of each Gaussian.
+
+    In a domain-incremental stream a class has one for each task that it is in.
+    """
+    outputs = np.concatenate(stream.outputs)
+    if stream.scenario == "class":
+        return stream.outputs, np.arange(outputs.max() + 1)
+    ends = np.cumsum([len(classes) for classes in stream.classes])
+    return np.split(np.arange(len(outputs)), ends[:-1]), outputs
+
+
 def chance_by_task(stream: Stream, labels: Ids, examples: list[Ids]) -> np.ndarray:
     """Each task's accuracy under the best answer that ignores the input; NaN without `examples`.
 
     That is the commonest class of each task or, without task ids, the one output that is best over
     all tasks. No random guess does better, and on balanced classes it is 1 / their number.
     """
-    by_class, size = shared_outputs(stream), head_size(stream)
+    size = head_size(stream)
     shares = np.full((len(examples), size), np.nan)
     for task, indices in enumerate(examples):
         if len(indices):
-            output_of = by_class.copy()
-            output_of[stream.classes[task]] = stream.outputs[task]
-            right = output_of.take(labels[indices], mode="clip")
+            right = right_outputs(stream, task, labels[indices])
             shares[task] = np.bincount(right[right >= 0], minlength=size) / len(indices)
     if stream.scenario == "task":
         return shares.max(axis=1)

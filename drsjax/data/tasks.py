@@ -1,5 +1,6 @@
 """The ways to make a sequence of tasks from a dataset: the values of `data.tasks`."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -25,6 +26,36 @@ class _Task(NamedTuple):
 def _gathered(pools: list[list[Ids]], ids: Ids) -> list[Ids]:
     """From each pool, the examples of these classes or people."""
     return [np.concatenate([pool[i] for i in ids]) for pool in pools]
+
+
+def _class_order(order: str, names: Sequence[str], shuffled: Ids) -> Ids:
+    named = {
+        "seed": shuffled,
+        "pycil": np.random.RandomState(1993).permutation(len(names)),
+        "sorted": np.arange(len(names)),
+    }
+    if order in named:
+        return named[order]
+    listed = [name.strip() for name in order.split(",")]
+    surplus, missing = Counter(listed) - Counter(names), Counter(names) - Counter(listed)
+    if surplus or missing:
+        fault = f"has {min(surplus)!r} too often" if surplus else f"lacks {min(missing)!r}"
+        raise UserError(
+            f"data.class_order must be {', '.join(named)}, or name each class once, but it {fault}"
+        )
+    return np.array([names.index(name) for name in listed])
+
+
+def _cut(order: Ids, num_tasks: int, first: int) -> list[Ids]:
+    """Tasks that are as equal as can be, after a `first` of that many classes."""
+    if not first:
+        return np.array_split(order, num_tasks)
+    if not 0 < num_tasks - 1 <= len(order) - first:
+        raise UserError(
+            f"data.first_task_classes is {first} of {len(order)} classes, so data.num_tasks, which "
+            f"counts that task, can't be {num_tasks}"
+        )
+    return [order[:first], *np.array_split(order[first:], num_tasks - 1)]
 
 
 class _Dealer(NamedTuple):
@@ -79,6 +110,8 @@ class _Dealer(NamedTuple):
                     has = "only one distinct example, and needs another to test on"
                 raise UserError(f"class {name} has {has}")
         dealt = self.shuffled(len(names), "classes")
+        order = _class_order(self.settings.class_order, names, np.concatenate(dealt))
+        dealt = _cut(order, self.settings.num_tasks, self.settings.first_task_classes)
         return [_Task("", classes, _gathered(pools, classes)) for classes in dealt]
 
     def given(self) -> list[_Task]:
@@ -174,6 +207,9 @@ def deal(dataset: Dataset, settings: DataSettings, seed: int, first: int = 0) ->
     total, limit = first + settings.num_tasks, _MAX_TASKS[settings.revision]
     if total > limit:
         raise UserError(f"data.num_tasks is {total:,}; the limit is {limit:,}")
+    is_ordered = settings.class_order != "seed" or settings.first_task_classes
+    if is_ordered and settings.tasks != "classes" and not first:
+        raise UserError("data.class_order and data.first_task_classes need data.tasks=classes")
     all_classes = np.arange(len(dataset.class_names))
     if settings.revision > 1:  # A class that only the test split has gets no output.
         all_classes = np.unique(dataset.y_train)
@@ -193,6 +229,13 @@ def deal(dataset: Dataset, settings: DataSettings, seed: int, first: int = 0) ->
     classes, pixels = [task.classes for task in tasks], None
     if tasks[0].pixels is not None:
         pixels = np.array([task.pixels for task in tasks], np.int32)
+    outputs = scenarios.outputs(classes, settings)
+    is_all_in_first = np.concatenate(outputs).max() < len(classes[0]) and len(tasks) > 1
+    if settings.scenario == "class" and is_all_in_first:
+        raise UserError(
+            "no task after the first brings a new class, so this can't be class-incremental; use "
+            "data.scenario=domain, or give each task's classes labels of their own"
+        )
     statistics = None
     if settings.standardize or dataset.x_train.dtype != np.uint8:
         sample = dataset.x_train[stream.sample(splits["train"][0], seed, 0, _SCALING_SAMPLE)]
@@ -204,7 +247,7 @@ def deal(dataset: Dataset, settings: DataSettings, seed: int, first: int = 0) ->
         **splits,
         names=[task.name or str(number) for number, task in enumerate(tasks, 1)],
         scenario=settings.scenario,
-        outputs=scenarios.outputs(classes, settings),
+        outputs=outputs,
         pixels=pixels,
         scaling=statistics,
         head_multiple=settings.head_multiple,

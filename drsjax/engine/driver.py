@@ -3,18 +3,19 @@
 import functools
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from drsjax._trees import PyTree, take
+from drsjax._trees import PyTree, stack, take
 from drsjax.batch import Examples, Picks
 from drsjax.data import Dataset, Stream, scaling
 from drsjax.engine import capacity, feed, placement
 from drsjax.engine.programs import Programs
+from drsjax.engine.reading import Reader
 from drsjax.engine.schedule import Block, Schedule, Traced
 from drsjax.methods.base import Info, Method
 from drsjax.settings import RunSettings, TrainSettings
@@ -28,10 +29,6 @@ class Report(NamedTuple):
     block: int
     positions: Int[np.ndarray, " seeds"]
     info: Info
-
-
-def _stack(trees: Iterable[PyTree], axis: int = 0) -> PyTree:
-    return jax.tree.map(lambda *leaves: np.stack(leaves, axis), *trees)
 
 
 def _one_call_late(outputs: Iterator[PyTree]) -> Iterator[PyTree]:
@@ -54,12 +51,14 @@ class Driver:
         traced: Sequence[Traced],
         train: TrainSettings,
         run: RunSettings,
+        reader: Reader | None = None,
     ) -> None:
+        self.reader, self.streams = reader, streams
         examples, scalings = (dataset.x_train, dataset.x_test), [s.scaling for s in streams]
         (x_train, x_test), scalings = scaling.for_device(examples, scalings)
         streams = [s._replace(scaling=rows) for s, rows in zip(streams, scalings, strict=True)]
         self.method = build(traced[0])
-        self.schedule = Schedule(self.method, streams, traced, train)
+        self.schedule = Schedule(self.method, streams, traced, train, reader is not None)
         programs = Programs(build, train, self.schedule.ragged, self.schedule.task_known)
         splits = (
             Examples._make((x_train, dataset.y_train)),
@@ -81,7 +80,7 @@ class Driver:
 
     def _each(self, chunk: int, function: Callable[..., PyTree], *arguments: object) -> PyTree:
         """Stacks `function(position, *arguments)` over a chunk."""
-        return _stack(function(position, *arguments) for position in self.placement.chunks[chunk])
+        return stack(function(position, *arguments) for position in self.placement.chunks[chunk])
 
     def _turns(self, states: States) -> Iterator[int]:
         """Each chunk in turn, with its state on the devices for as long as the turn lasts."""
@@ -168,7 +167,7 @@ class Driver:
                 picks = self._each(chunk, self._one_pass, task, split)
                 yield self._evaluate(examples, states[chunk], slots, picks)[1]
 
-        correct = [_stack(_one_call_late(counts(chunk)), axis=1) for chunk in self._turns(states)]
+        correct = [stack(_one_call_late(counts(chunk)), axis=1) for chunk in self._turns(states)]
         indices = self.schedule.indices
         sizes = [[len(tasks[task]) or np.nan for tasks in indices[split]] for task, split in visits]
         accuracy = self.to_host(correct) / np.transpose(sizes)

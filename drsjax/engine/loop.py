@@ -3,15 +3,16 @@
 import copy
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from drsjax._trees import PyTree, take
+from drsjax._trees import PyTree, stack, take
 from drsjax.engine.driver import Driver, Report, States
+from drsjax.engine.reading import Reader, Reading
 from drsjax.methods.base import Info, Method
 
 _MAX_LOSS = 1e6  # A mean loss above this has diverged, though it is still finite.
@@ -37,10 +38,11 @@ class Progress(NamedTuple):
 
 
 class Snapshot(NamedTuple):
-    """The event from which a run can go on. `state` is on the host, with the seed as first axis."""
+    """The event from which a run can go on. Its arrays are on the host, by seed."""
 
     state: PyTree
     progress: Progress
+    reading: Reading | None = None
 
     def of(self, positions: Sequence[int]) -> Snapshot:
         """That of some of the seeds, with their share of the time."""
@@ -51,7 +53,7 @@ class Snapshot(NamedTuple):
             failed_stage=whole.failed_stage[rows],
             seconds=whole.seconds * len(rows) / len(whole.test),
         )
-        return Snapshot(take(self.state, rows), progress)
+        return Snapshot(take(self.state, rows), progress, take(self.reading, rows))
 
 
 class Stepped(NamedTuple):
@@ -78,11 +80,17 @@ def no_progress(num_seeds: int, num_tasks: int) -> Progress:
     return Progress(0, 0, unmeasured, unmeasured.copy(), np.full(num_seeds, -1))
 
 
-def blank(method: Method, num_seeds: int, num_tasks: int) -> Snapshot:
+def _copies(reading: Reading | None, count: int) -> Reading | None:
+    return jax.tree.map(lambda leaf: np.broadcast_to(leaf, (count, *leaf.shape)), reading)
+
+
+def blank(
+    method: Method, num_seeds: int, num_tasks: int, reading: Reading | None = None
+) -> Snapshot:
     """A snapshot with the shapes of the method's state, in place of its arrays."""
     one = jax.eval_shape(method.init, jax.random.key(0))
     shapes = jax.tree.map(lambda a: jax.ShapeDtypeStruct((num_seeds, *a.shape), a.dtype), one)
-    return Snapshot(shapes, no_progress(num_seeds, num_tasks))
+    return Snapshot(shapes, no_progress(num_seeds, num_tasks), _copies(reading, num_seeds))
 
 
 def joined(parts: Sequence[Snapshot]) -> Snapshot:
@@ -137,6 +145,25 @@ def _evaluated(driver: Driver, states: States, progress: Progress) -> Iterator[D
     progress.validation[sound, seen - 1, :seen] = validation[sound]
 
 
+def _read(driver: Driver, reader: Reader, end: Snapshot) -> Generator[Diverged, None, Reading]:
+    """Returns the new reading. The default read-out's accuracy takes the head's place."""
+    progress, readings = end.progress, []
+    seen = driver.schedule.num_tasks_seen(progress.stage)
+    tasks = range(0 if driver.schedule.joint else seen - 1, seen)
+    for position, stream in enumerate(driver.streams):
+        reading, row = take(end.reading, position), np.s_[position, seen - 1, :seen]
+        if progress.failed_stage[position] < 0:
+            head = np.array([progress.test[row], progress.validation[row]])
+            new = reader.after(reading, take(end.state, position), stream, tasks, head)
+            if new is None:
+                yield from _failures(progress, np.array([position]))
+            reading = new or reading
+            scores = reading.accuracy[reader.settings.kind][:, seen - 1, :seen]
+            progress.test[row], progress.validation[row] = scores
+        readings.append(reading)
+    return stack(readings)
+
+
 def train(
     driver: Driver, start: Snapshot | None = None, seconds: float = math.inf, evaluate: bool = True
 ) -> Iterator[Event]:
@@ -149,17 +176,22 @@ def train(
         states, progress = driver.init(), no_progress(len(schedule.streams), schedule.num_tasks)
     else:
         states, progress = driver.to_chunks(start.state), copy.deepcopy(start.progress)
+    reader, reading = driver.reader, start and start.reading
+    if reader and not reading:
+        reading = _copies(reader.blank, len(schedule.streams))
     began -= progress.seconds
     while progress.stage < schedule.num_stages and (progress.failed_stage < 0).any():
         for report in learn(driver, states, progress.stage, progress.block, seconds):
             yield from _reported(driver, progress, report)
-        progress = progress._replace(block=report.block + 1)
+        state, progress = driver.to_host(states), progress._replace(block=report.block + 1)
         if progress.block == schedule.num_blocks(progress.stage):
             if evaluate:
                 yield from _evaluated(driver, states, progress)
+            if evaluate and reader:
+                reading = yield from _read(driver, reader, Snapshot(state, progress, reading))
             progress = progress._replace(stage=progress.stage + 1, block=0)
         progress = progress._replace(seconds=time.monotonic() - began)
-        yield Snapshot(driver.to_host(states), copy.deepcopy(progress))
+        yield Snapshot(state, copy.deepcopy(progress), reading)
 
 
 def snapshots(

@@ -8,19 +8,30 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 from jaxtyping import Float
 
-from drsjax import models
-from drsjax._trees import num_bytes
+from drsjax import augmentation, models
+from drsjax._trees import PyTree, num_bytes
 from drsjax.data import Dataset, Stream, deal, scenarios
 from drsjax.data.dataset import host_bytes
+from drsjax.engine import reading
 from drsjax.engine.driver import Driver
 from drsjax.engine.schedule import Traced
 from drsjax.errors import UserError, naming
 from drsjax.methods import METHODS
-from drsjax.methods.base import Context, Method, MethodSettings
-from drsjax.settings import AUTO, DataSettings, ModelSettings, RunSettings, Section, TrainSettings
+from drsjax.methods.base import Context, Images, Logits, Method, MethodSettings
+from drsjax.settings import (
+    AUTO,
+    DataSettings,
+    ModelSettings,
+    ReadoutSettings,
+    RunSettings,
+    Section,
+    TrainSettings,
+)
 
+_HEAD_ALONE = ReadoutSettings("head")
 _RATE = "train.learning_rate"
 
 
@@ -31,12 +42,19 @@ def for_method(context: Context, settings: MethodSettings) -> Context:
     return context._replace(model=context.model.rebuild(latent=False))
 
 
+def _over_turns(method: Method, state: PyTree, task_id: Array | None, images: Images) -> Logits:
+    predict = functools.partial(method.predict, state, task_id)
+    return augmentation.over_turns(jax.lax.map(predict, augmentation.all_turns(images)))
+
+
 def build_method(name: str, context: Context, settings: MethodSettings, traced: Traced) -> Method:
     """The method, with the values of `traced` in place of its own and of the learning rate."""
     changes = dict(traced)
     context = context._replace(learning_rate=changes.pop(_RATE, context.learning_rate))
     settings = dataclasses.replace(settings, **changes)
     method = METHODS[name].build(for_method(context, settings), settings)
+    if context.train.rotations:
+        method = method._replace(predict=functools.partial(_over_turns, method))
     if method.mask_old_classes is None:
         return method._replace(mask_old_classes=settings.mask_old_classes)
     if settings.mask_old_classes not in (method.mask_old_classes, type(settings).mask_old_classes):
@@ -57,7 +75,8 @@ def state_bytes(method: Method) -> int:
 def build_context(
     stream: Stream, shape: tuple[int, ...], model: ModelSettings, train: TrainSettings
 ) -> Context:
-    network = models.build(model, shape, scenarios.head_size(stream), stream.scenario != "task")
+    head_size = scenarios.head_size(stream) * train.num_turns
+    network = models.build(model, shape, head_size, stream.scenario != "task")
     return Context(network, len(stream.classes), train.learning_rate, train)
 
 
@@ -68,10 +87,29 @@ class Problem(NamedTuple):
     data: DataSettings
     model: ModelSettings
     train: TrainSettings
+    readout: ReadoutSettings = _HEAD_ALONE
 
     @property
     def image_shape(self) -> tuple[int, ...]:
         return self.dataset.x_train.shape[1:]
+
+    def read_by(self, readout: ReadoutSettings) -> Problem:
+        is_task_known = self.data.scenario == "task"
+        readout = _decided(readout, kind="head" if is_task_known else "gaussian")
+        if is_task_known and readout.kind != "head":
+            raise UserError(f"readout.kind={readout.kind} needs data.scenario=class or domain")
+        if readout.kind == "ridge" and not readout.random_features:
+            raise UserError("readout.kind=ridge needs readout.random_features, such as 4096")
+        return self._replace(readout=_HEAD_ALONE if readout.kind == "head" else readout)
+
+    def reader(self, name: str, settings: MethodSettings) -> reading.Reader | None:
+        method = build_method(name, self.context, settings, {})
+        blank = reading.blank(self.readout, self.context, method, self.streams[0])
+        return blank and reading.Reader(self.readout, self.context, self.dataset, blank)
+
+    def seed_bytes(self, name: str, settings: MethodSettings) -> int:
+        reader = self.reader(name, settings)
+        return state_bytes(self.method(name, settings)) + num_bytes(reader and reader.blank)
 
     def method(self, name: str, settings: MethodSettings) -> Method:
         """The method, if it suits the problem."""
@@ -81,7 +119,8 @@ class Problem(NamedTuple):
                 f"{name} can't be {self.data.scenario}-incremental, where no task id is given at "
                 f"test time: {method.needs_task_id}"
             )
-        if method.mask_old_classes and self.data.scenario == "class" and self.data.revision > 1:
+        by_its_head = self.data.scenario == "class" and self.readout.kind == "head"
+        if method.mask_old_classes and by_its_head and self.data.revision > 1:
             self._check_classes_compete(name, method)
         return method
 
@@ -96,7 +135,7 @@ class Problem(NamedTuple):
 
     def check_fits(self, name: str, settings: MethodSettings) -> None:
         """Refuses a method whose states alone, with a checkpoint's copy, would fill the host."""
-        needed = 2 * len(self.streams) * state_bytes(self.method(name, settings))
+        needed = 2 * len(self.streams) * self.seed_bytes(name, settings)
         if needed > host_bytes():
             raise UserError(
                 f"{name} needs over {needed / 2**30:,.1f} GiB for these seeds, and this machine "
@@ -118,7 +157,8 @@ class Problem(NamedTuple):
         """`each` gives every stream its own continuous settings."""
         each = each or [traced(self.train, settings)] * len(self.streams)
         build = functools.partial(build_method, name, self.context, settings)
-        return Driver(build, self.dataset, self.streams, each, self.train, run)
+        reader = self.reader(name, settings)
+        return Driver(build, self.dataset, self.streams, each, self.train, run, reader)
 
 
 def _decided[S: Section](section: S, **choices: object) -> S:
@@ -151,9 +191,14 @@ def auto_budget(train: TrainSettings) -> TrainSettings:
     return dataclasses.replace(train, epochs=5, min_steps=train.min_steps or 500)
 
 
-def check_augmentation(dataset: Dataset, train: TrainSettings) -> None:
-    if dataset.holds_vectors and (train.crop or train.flip):
-        raise UserError("feature vectors can't take train.crop or train.flip")
+def check_augmentation(dataset: Dataset, data: DataSettings, train: TrainSettings) -> None:
+    asked = [key for key in ("crop", "flip", "distortion", "rotations") if getattr(train, key)]
+    if dataset.holds_vectors and asked:
+        raise UserError(f"feature vectors can't take train.{asked[0]}")
+    if data.tasks in ("permuted", "rotated") and (train.distortion or train.rotations):
+        raise UserError(f"data.tasks={data.tasks} can't take train.{asked[-1]}")
+    if train.rotations and len(set(dataset.x_train.shape[1:3])) > 1:
+        raise UserError("train.rotations needs square images; set data.image_size")
 
 
 def build(
@@ -169,7 +214,7 @@ def build(
     with naming(data.path) if data.path else contextlib.nullcontext():
         dealt = {seed: deal(dataset, data, seed) for seed in set(seeds)}
         streams = [dealt[seed] for seed in seeds]
-        check_augmentation(dataset, train)
+        check_augmentation(dataset, data, train)
     shape = dataset.x_train.shape[1:]
     model = _decided(model, encoder=_encoder(*shape[:2]))
     if data.revision == 1:

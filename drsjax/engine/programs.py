@@ -6,6 +6,7 @@ Keys derive from (seed, task, step), so a seed depends neither on its neighbours
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import jax
@@ -40,13 +41,17 @@ class _Pass(NamedTuple):
     split: Examples
     slot: Slot
     picks: Picks
+    train: TrainSettings
+
+    def _gather(self, picks: Picks, key: Array) -> Batch:
+        return batch.upright(batch.gather(self.split, self.slot.table, picks, key), self.train)
 
     def __call__(self, function: Callable[[Batch], PyTree]) -> PyTree:
         slot, picks = self.slot, self.picks
 
         @jax.jit  # so that it is traced once
         def term(picks: Picks, key: Array) -> PyTree:
-            return function(batch.gather(self.split, slot.table, picks, key))
+            return function(batch.varied(self._gather(picks, key), self.train, distort=False))
 
         def add(i: Array, total: PyTree) -> PyTree:
             return optax.tree.add(total, term(take(picks, i), _key(slot, _PASS, i)))
@@ -56,8 +61,7 @@ class _Pass(NamedTuple):
         return optax.tree.scale(slot.task_size / (picks.indices >= 0).sum(), total)
 
     def examples(self) -> Batch:
-        picks = jax.tree.map(jnp.ravel, self.picks)
-        return batch.gather(self.split, self.slot.table, picks, _key(self.slot, _PASS))
+        return self._gather(jax.tree.map(jnp.ravel, self.picks), _key(self.slot, _PASS))
 
 
 class Programs(NamedTuple):
@@ -85,10 +89,13 @@ class Programs(NamedTuple):
     ) -> tuple[PyTree, Info]:
         def gather(picks: Picks, step: PyTree, progress: PyTree) -> Batch:
             key, crop, flip = _key(slot, _STEP, step), self.train.crop, self.train.flip
-            return batch.gather(examples, slot.table, picks, key, progress, crop, flip)
+            plain = batch.gather(examples, slot.table, picks, key, progress, crop, flip)
+            return batch.varied(batch.upright(plain, self.train), self.train)
 
         batches = jax.vmap(gather)(block.picks, block.steps, block.progress)
-        new, info = self.build(slot.traced).step(state, task_of(slot), batches)
+        in_bfloat16 = self.train.precision == "bfloat16"
+        with jax.default_matmul_precision("bfloat16") if in_bfloat16 else nullcontext():
+            new, info = self.build(slot.traced).step(state, task_of(slot), batches)
         if self.ragged:  # A seed whose task is smaller than the others' sits out the first blocks.
             started = batches.is_real[-1]
             new = jax.tree.map(lambda a, b: a if a is b else jnp.where(started, a, b), new, state)
@@ -97,7 +104,7 @@ class Programs(NamedTuple):
     def end_task(
         self, examples: Examples, state: PyTree, slot: Slot, picks: Picks
     ) -> tuple[PyTree, None]:
-        sum_over_task = _Pass(examples, slot, picks)
+        sum_over_task = _Pass(examples, slot, picks, self.train)
         return self.build(slot.traced).end_task(state, task_of(slot), sum_over_task), None
 
     def evaluate(

@@ -71,6 +71,7 @@ class Schedule:
         streams: Sequence[Stream],
         traced: Sequence[Traced],
         train: TrainSettings,
+        has_readout: bool = False,
     ) -> None:
         self.streams, self.block_size, self.joint = streams, method.block_size, method.joint
         self._traced = [{key: np.float32(value) for key, value in row.items()} for row in traced]
@@ -96,7 +97,10 @@ class Schedule:
         self.steps = stream.num_steps(sizes, train.epochs, train.batch_size, train.min_steps)
         if method.joint:  # Under `min_steps` it gets what its tasks would, one after another.
             self.steps = self.steps.sum(axis=0, keepdims=True)
-        self._blocks = -(-self.steps // self.block_size)
+        elif has_readout and (method.mask_old_classes or not method.stored_examples):
+            # One class alone could only do harm to the network. The read-out learns it.
+            self.steps *= np.array([[len(task) > 1 for task in s.classes] for s in streams]).T
+        self._blocks = np.maximum(-(-self.steps // self.block_size), 1)
         self.ragged = bool(np.ptp(self._blocks, axis=1).any())
 
     def num_blocks(self, stage: int) -> int:
@@ -128,7 +132,7 @@ class Schedule:
         real, size = np.maximum(steps, 0), len(self.indices["train"][position][stage])
         seed = self.streams[position].seed
         places = stream.minibatches(size, seed, stage, real, self._batch_size)
-        progress = (steps / self.steps[stage, position]).astype(np.float32)
+        progress = (steps / max(self.steps[stage, position], 1)).astype(np.float32)
         return Block(self._picks(position, stage, "train", places), real, progress)
 
     def one_pass(self, position: int, task: int, split: str) -> Picks:

@@ -15,7 +15,7 @@ from drsjax.methods.contract import Contract
 
 # A method's name is also that of a section of the config, and of a folder in a workdir.
 _TAKEN = (
-    *("methods", "seeds", "data", "model", "train", "run"),
+    *("methods", "seeds", "data", "model", "train", "readout", "run"),
     *("report", "trials", "unfinished", "jobs"),
 )
 

@@ -8,7 +8,7 @@ from flax.linen.module import InterceptorContext
 from jax import Array, lax
 
 from drsjax._trees import PyTree
-from drsjax.models import conv
+from drsjax.models import conv, products
 
 he_normal = nn.initializers.he_normal()
 
@@ -28,11 +28,13 @@ class Conv(nn.Module):
         return conv.conv(x, kernel, self.stride, self.padding) + bias[None, None, None]
 
 
-def reroute_convs(call: Callable, args: tuple, kwargs: dict, context: InterceptorContext) -> PyTree:
-    """An interceptor that spares a user's `nn.Conv` XLA's slow gradient in a loop on CPU."""
+def reroute(call: Callable, args: tuple, kwargs: dict, context: InterceptorContext) -> PyTree:
+    """An interceptor that gives `nn.Conv` our faster paths, and `nn.Dense` bfloat16 products."""
     layer = context.module
     if type(layer) is nn.Conv and layer.conv_general_dilated is None:
         object.__setattr__(layer, "conv_general_dilated", conv.general_conv)
+    if type(layer) is nn.Dense and layer.dot_general is None and products.in_bfloat16():
+        object.__setattr__(layer, "dot_general", lambda x, w, *_, **__: products.matmul(x, w))
     return call(*args, **kwargs)
 
 

@@ -25,7 +25,7 @@ from drsjax.curvature import Probe
 from drsjax.errors import UserError
 from drsjax.models import probes
 from drsjax.models.encoders import MIN_IMAGE_SIZE
-from drsjax.models.layers import dense_relu, flatten, reroute_convs
+from drsjax.models.layers import dense_relu, flatten, reroute
 from drsjax.settings import ModelSettings
 
 Params = dict[str, PyTree]
@@ -43,6 +43,10 @@ class Output(NamedTuple):
     hidden: Features  # With a shared head, these are the logits already.
 
 
+def _no_features(params: Params, images: Images) -> Features:
+    raise NotImplementedError("this model gives no features")
+
+
 class Model(NamedTuple):
     """Pure functions of one network.
 
@@ -57,8 +61,8 @@ class Model(NamedTuple):
         head_size: A head's outputs.
         shared_head: Whether all tasks have the same one.
         rebuild: `rebuild(latent=..., shared_head=...)` gives the model with either changed.
-        features: `features(params, inputs)` gives what the head sees, even if it is shared, with no
-            randomness. A model whose `apply` is replaced needs this replaced too.
+        features: `features(params, inputs)` gives the encoder's features, which come before the
+            latent, with no randomness. Read-outs classify by them.
     """
 
     init: Callable[[Array], Params]
@@ -69,7 +73,7 @@ class Model(NamedTuple):
     head_size: int
     shared_head: bool
     rebuild: Callable[..., Model]
-    features: Callable[[Params, Images], Features] | None = None
+    features: Callable[[Params, Images], Features] = _no_features
 
 
 def head_logits(head: Params, hidden: Features) -> Float[Array, "batch classes"]:
@@ -89,7 +93,7 @@ class _Encoder(_Part):
         def drop(x: Array, rate: float) -> Array:
             return nn.Dropout(rate, deterministic=not train)(x)
 
-        with nn.intercept_methods(reroute_convs):
+        with nn.intercept_methods(reroute):
             features = flatten(ENCODERS[self.settings.encoder](images, drop, self.settings.dropout))
         if not self.latent:
             return features, jnp.zeros_like(features), features
@@ -154,14 +158,14 @@ def build(
         return cast(Output, network.apply({"params": params}, images, key is not None, rngs=rngs))
 
     def features(params: Params, inputs: Array) -> Array:
-        headless = network.clone(shared_outputs=0)
-        return cast(Output, headless.apply({"params": params}, inputs, False)).hidden
+        variables = {"params": params["encoder"]}
+        return cast(Array, _Encoder(settings, latent=False).apply(variables, inputs, False)[0])
 
     def init_head() -> Params:
         if shared_head:
             return {}
         images = jnp.zeros((1, *image_shape))
-        width = jax.eval_shape(lambda: features(init(jax.random.key(0)), images)).shape[1]
+        width = jax.eval_shape(lambda: apply(init(jax.random.key(0)), images, None)).hidden.shape[1]
         return {"kernel": jnp.zeros((width, head_size)), "bias": jnp.zeros(head_size)}
 
     probe = probes.build(lambda params, images: apply(params, images, None))

@@ -6,7 +6,7 @@ from statistics import fmean
 
 import numpy as np
 
-from drsjax.reporting import comparisons, estimates
+from drsjax.reporting import comparisons, estimates, terminal
 from drsjax.reporting.comparisons import Comparison
 from drsjax.reporting.tables import Number, Table
 from drsjax.settings import assignments, flatten
@@ -19,13 +19,16 @@ _ALL_PAIRS = 6  # methods, at most
 
 
 def _scores(comparison: Comparison) -> Table:
-    rows = []
+    rows, is_task_known = [], comparison.protocol["data.scenario"] == "task"
+    incremental = {} if is_task_known else {"Last": "last_accuracy", "Average": "average_accuracy"}
     for label, run in comparison.runs().items():
         fwt = results.forward_transfer(run, comparison.runs().values())
-        columns = run["acc"], run["bwt"], fwt, run["forgetting"], run["validation"]["acc"]
+        columns = [run[key] for key in (*incremental.values(), "acc", "bwt")]
+        columns += [fwt, run["forgetting"], run["validation"]["acc"]]
         counts = results.sound(run).sum(), len(run["failed"])
         rows.append([label, *map(estimates.with_interval, columns), *map(Number, counts)])
-    headers = "Method", "ACC", "BWT", "FWT", "Forgetting", "Validation ACC", "Seeds", "Diverged"
+    names = *incremental, "ACC", "BWT", "FWT", "Forgetting", "Validation ACC"
+    headers = "Method", *names, "Seeds", "Diverged"
     caption = f"Test accuracy {_INTERVAL}. Forward transfer (FWT) needs a run of single."
     return Table(headers, rows, caption, "scores", "Scores")
 
@@ -128,6 +131,7 @@ def _settings(comparison: Comparison) -> Table:
     for label, variant in comparison.variants.items():
         spec = variant.spec
         shared = flatten({"model": vars(spec.model), "train": vars(spec.train)})
+        shared |= flatten({"readout": vars(spec.readout)}) if spec.readout.kind != "head" else {}
         shared = {key: value for key, value in shared.items() if key not in comparison.protocol}
         rows.append([label, " ".join(assignments(spec.method, spec.settings | shared))])
     caption = "All that is not part of the protocol."
@@ -136,6 +140,8 @@ def _settings(comparison: Comparison) -> Table:
 
 def build(comparison: Comparison) -> list[Table]:
     """Those that have rows."""
-    built = [make(comparison) for make in (_scores, _differences, _costs, _tasks)]
+    by_readout = terminal.readouts(comparison.runs(), estimates.with_interval, _INTERVAL)
+    built = [_scores(comparison), by_readout]
+    built += [make(comparison) for make in (_differences, _costs, _tasks)]
     built += [tuning(tuning_records(comparison)), _seeds(comparison), _settings(comparison)]
     return [table for table in built if table.rows]

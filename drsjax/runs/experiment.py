@@ -1,13 +1,20 @@
 """An experiment: some methods on the same data, model, budget and seeds, in one workdir."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from drsjax._registry import ENCODERS, METHODS
 from drsjax.errors import UserError, import_extra
-from drsjax.settings import AUTO, DataSettings, ModelSettings, RunSettings, TrainSettings
+from drsjax.settings import (
+    AUTO,
+    DataSettings,
+    ModelSettings,
+    ReadoutSettings,
+    RunSettings,
+    TrainSettings,
+)
 from drsjax.store.spec import RunSpec
 
 if TYPE_CHECKING:  # Reading a config needs no JAX.
@@ -24,6 +31,7 @@ class Experiment:
     model: ModelSettings = field(default_factory=ModelSettings)
     train: TrainSettings = field(default_factory=TrainSettings)
     run: RunSettings = field(default_factory=RunSettings)
+    readout: ReadoutSettings = field(default_factory=ReadoutSettings)
 
     def __post_init__(self) -> None:
         valid = all(type(seed) is int and 0 <= seed < 2**32 for seed in self.seeds)
@@ -32,9 +40,13 @@ class Experiment:
         if self.run.tensorboard:
             import_extra("tensorboardX", "tensorboard")
 
-    def up_to_revision(self, revision: int) -> Experiment:
-        """With rules for the data that are no newer than those that a workdir began with."""
+    def beside(self, stored: Sequence[RunSpec]) -> Experiment:
+        """For a workdir with these runs: it keeps their rules for data, and their plain head."""
+        revision = max((spec.data.revision for spec in stored), default=self.data.revision)
         data = dataclasses.replace(self.data, revision=min(self.data.revision, revision))
+        kinds = {spec.readout.kind for spec in stored if spec.data.scenario != "task"}
+        if kinds == {"head"} and self.readout.kind == AUTO:
+            return dataclasses.replace(self, data=data, readout=ReadoutSettings("head"))
         return dataclasses.replace(self, data=data)
 
 

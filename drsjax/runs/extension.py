@@ -16,12 +16,13 @@ import jax
 import numpy as np
 
 from drsjax import data
-from drsjax._trees import take
-from drsjax.data import Dataset, Stream, inputs, labels, scaling, scenarios
+from drsjax._trees import stack, take
+from drsjax.data import Dataset, Stream, inputs, scaling, scenarios
 from drsjax.data.decoding.npz import Arrays
 from drsjax.data.stream import SPLITS
-from drsjax.engine import loop, problems
+from drsjax.engine import loop, problems, reading
 from drsjax.engine.problems import Problem
+from drsjax.engine.reading import Reading
 from drsjax.errors import UserError, local_path, naming, printable
 from drsjax.reporting import terminal
 from drsjax.runs import job, overview, trained
@@ -103,9 +104,7 @@ def _description(dataset: Dataset, earlier: Json) -> Json:
 
 def _with_known_names(dataset: Dataset, old: Trained) -> Dataset:
     """The new data, with the classes that the run has spelled as it spells them."""
-    if old.spec.data.scenario != "task":  # With a head for each task, ids are its own.
-        labels.check_ids(old.class_names, dataset.class_names, dataset.label_ids)
-    names = labels.matched(old.class_names, dataset.class_names)
+    names = old.spelled(dataset)
     again = [
         name if name == given else f"{name} (here {given})"
         for name, given in zip(names, dataset.class_names, strict=True)
@@ -117,7 +116,9 @@ def _with_known_names(dataset: Dataset, old: Trained) -> Dataset:
 
 
 def _check_can_learn(old: Trained, stream: Stream) -> None:
-    """One class teaches only a method that can set it against the earlier ones' examples."""
+    """One class teaches only a read-out, or a method that remembers earlier examples."""
+    if old.end.reading:
+        return
     method = old.method
     remembers = (method.stored_examples or method.meta_step) and not method.mask_old_classes
     if remembers and stream.scenario != "task":
@@ -177,7 +178,7 @@ def _plan(variant: Variant, old: Trained, dataset: Dataset, new: NewData, revisi
         ids = np.array([numbers[name] for name in dataset.class_names], np.int32)
         streams = [_longer(stream, dataset, ids, names, given) for stream in old.streams]
         _check_can_learn(old, streams[0])
-        problems.check_augmentation(dataset, spec.train)
+        problems.check_augmentation(dataset, spec.data, spec.train)
     dataset = dataset._replace(
         y_train=ids[dataset.y_train], y_test=ids[dataset.y_test], class_names=class_names
     )
@@ -186,8 +187,20 @@ def _plan(variant: Variant, old: Trained, dataset: Dataset, new: NewData, revisi
     description["earlier_settings"] = _earlier_settings(variant.spec, spec)
     spec = dataclasses.replace(spec, data=settings, dataset=description)
     context = problems.build_context(streams[0], old.inputs.shape, spec.model, spec.train)
-    problem = Problem(dataset, streams, context, settings, spec.model, spec.train)
+    problem = Problem(dataset, streams, context, settings, spec.model, spec.train, spec.readout)
     return _Plan(variant, old, spec, problem)
+
+
+def _grown(old: Reading | None, blank: Reading | None) -> Reading | None:
+    """`old` in a corner of `blank`. What `blank` has no room for is dropped."""
+
+    def grown(larger: np.ndarray | None, smaller: np.ndarray) -> np.ndarray | None:
+        if larger is not None:
+            larger = larger.copy()
+            larger[tuple(map(slice, smaller.shape))] = smaller
+        return larger
+
+    return jax.tree.map(grown, blank, old, is_leaf=lambda node: node is None)
 
 
 def _start(plan: _Plan) -> Start:
@@ -199,12 +212,12 @@ def _start(plan: _Plan) -> Start:
 
     end, before, after = plan.old.end, plan.old.streams[0], plan.problem.streams[0]
     method = plan.problem.method(plan.spec.method, method_settings(plan.spec))
-    blank = loop.blank(method, len(plan.spec.seeds), len(after.names))
+    unread = reading.blank(plan.spec.readout, plan.problem.context, method, after)
+    blank = loop.blank(method, len(plan.spec.seeds), len(after.names), unread)
     state = jax.tree.map(padded, end.state, blank.state)
     if after.scenario != "task" and scenarios.head_size(after) > scenarios.head_size(before):
         widen = jax.jit(method.widen)
-        by_seed = [widen(take(state, place)) for place in range(len(plan.spec.seeds))]
-        state = jax.tree.map(lambda *leaves: np.stack(leaves), *by_seed)
+        state = stack(widen(take(state, place)) for place in range(len(plan.spec.seeds)))
     progress = end.progress._replace(
         stage=len(before.names),
         block=0,
@@ -212,7 +225,8 @@ def _start(plan: _Plan) -> Start:
         validation=padded(end.progress.validation, blank.progress.validation, np.nan),
     )
     files = dict.fromkeys(seed.folder.log for seed in plan.variant.stored)
-    return Start(loop.Snapshot(state, progress), [row for log in files for row in logs.read(log)])
+    rows = [row for log in files for row in logs.read(log)]
+    return Start(loop.Snapshot(state, progress, _grown(end.reading, blank.reading)), rows)
 
 
 def _plans(source: Path, methods: Sequence[str], new: NewData, revision: int) -> list[_Plan]:
@@ -252,7 +266,8 @@ def train(
     """Trains or resumes in `root` the finished methods of `source` on `new`. It names them."""
     if root.resolve().is_relative_to(source.resolve()):
         raise UserError(f"--workdir must lie outside {source}, which stays as it is")
-    plans = _plans(source, methods, new, workdir.data_revision(root))
+    revisions = (spec.data.revision for spec in workdir.specs(root))
+    plans = _plans(source, methods, new, max(revisions, default=DataSettings.revision))
     relative = os.path.relpath(source.resolve(), root.resolve())
     stream, dataset = plans[0].problem.streams[0], plans[0].problem.dataset
     name = new.name if dataset.groups else stream.names[-1]  # The data's file may be renamed.

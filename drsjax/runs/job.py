@@ -12,13 +12,14 @@ from drsjax._trees import num_bytes
 from drsjax.engine import placement, problems
 from drsjax.engine.loop import Snapshot
 from drsjax.engine.problems import Problem
+from drsjax.engine.reading import Reading
 from drsjax.methods import learner
 from drsjax.reporting import drawing, figures
 from drsjax.runs import meta, model_file, probe, recording
 from drsjax.runs.experiment import method_settings
 from drsjax.runs.recording import Label, Start
 from drsjax.settings import RunSettings
-from drsjax.store import board, checkpoints, logs, results
+from drsjax.store import board, checkpoints, logs, metrics, results
 from drsjax.store.folder import RunFolder
 from drsjax.store.results import Results
 from drsjax.store.spec import RunSpec
@@ -73,6 +74,27 @@ def _labels(job: Job) -> list[Label]:
     return labels
 
 
+def _readouts(spec: RunSpec, reading: Reading | None, sizes: np.ndarray) -> Results:
+    """Their fields of the results. `sizes` go by seed, task and split."""
+    if reading is None:
+        unmeasured = dict.fromkeys(("calibration_error", "novelty_auroc"), [None] * len(sizes))
+        return {"readout": "head", "by_readout": [{}] * len(sizes), **unmeasured}
+
+    def scores(accuracy: np.ndarray, sizes: np.ndarray) -> Results:
+        test, validation = (results.scores(accuracy[i], sizes[:, 2 - i]) for i in range(2))
+        return test | {"validation": validation}
+
+    return {
+        "readout": spec.readout.kind,
+        "by_readout": [
+            {kind: scores(by_seed[place], of_seed) for kind, by_seed in reading.accuracy.items()}
+            for place, of_seed in enumerate(sizes)
+        ],
+        "calibration_error": metrics.with_nulls(reading.calibration_error),
+        "novelty_auroc": metrics.with_nulls(reading.novelty_auroc),
+    }
+
+
 def _results(
     spec: RunSpec, problem: Problem, end: Snapshot, steps: np.ndarray, past: Past | None
 ) -> Results:
@@ -83,6 +105,7 @@ def _results(
         steps = steps + past.results["gradient_evaluations"]
         pairs = zip(past.results["task_sizes"], sizes, strict=True)
         sizes = [earlier + now[len(earlier) :] for earlier, now in pairs]
+    counts = results.array([[of_task or [None] * 3 for of_task in seed] for seed in sizes])
     stages = zip(spec.seeds, progress.failed_stage.tolist(), strict=True)
     versions = {name: metadata.version(name) for name in ("jax", "flax", "optax")}
     return {
@@ -91,16 +114,18 @@ def _results(
         "scenario": f"{spec.data.scenario}-incremental",
         "chance": float(np.nanmean(chance)),
         "failed": [{"seed": seed, "task": stage + 1} for seed, stage in stages if stage >= 0],
-        **results.scores(progress.test),
-        "validation": results.scores(progress.validation),
+        **results.scores(progress.test, counts[..., 2]),
+        "validation": results.scores(progress.validation, counts[..., 1]),
+        **_readouts(spec, end.reading, counts),
         "gradient_evaluations": steps.tolist(),
-        "bytes_kept": num_bytes(learner.kept(end.state)) // len(streams),
+        "bytes_kept": num_bytes((learner.kept(end.state), end.reading and end.reading.readouts))
+        // len(streams),
         **spec.to_json(),
         "class_names": list(problem.dataset.class_names),
         "task_classes": [[classes.tolist() for classes in stream.classes] for stream in streams],
         "task_names": [stream.names for stream in streams],
         "task_sizes": sizes,
-        "task_chance": results.with_nulls(chance),
+        "task_chance": metrics.with_nulls(chance),
         "environment": {"device": placement.device_name(), "drsjax": drsjax.__version__} | versions,
     }
 

@@ -40,7 +40,9 @@ class Loader:
             self._dataset, self._description = None, {}  # The host may have no room for two.
             self._dataset, self._key = data.load(source, self.arrays, self.run.cache_data), key
         build = problems.build_blind if self.blind else problems.build
-        problem = build(self._dataset, source, wanted.model, wanted.train, seeds)
+        problem = build(self._dataset, source, wanted.model, wanted.train, seeds).read_by(
+            wanted.readout
+        )
         if not self._description:
             self._description = data.describe(problem.dataset, source.name)
             self._description |= {"num_test": 0, "official_size": None} if self.blind else {}
@@ -69,5 +71,5 @@ class Loader:
             "origin": None,
         }
         seeds = tuple(stream.seed for stream in problem.streams)
-        shared = problem.data, problem.model, problem.train
+        shared = problem.data, problem.model, problem.train, problem.readout
         return RunSpec(method, dict(vars(settings)), seeds, *shared, dataset)

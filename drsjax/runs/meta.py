@@ -18,7 +18,7 @@ from drsjax.methods.base import Method, MethodSettings
 from drsjax.methods.parts.episodes import MetaSettings
 from drsjax.runs import recording
 from drsjax.runs.recording import Label
-from drsjax.settings import DataSettings, RunSettings
+from drsjax.settings import DataSettings, RunSettings, TrainSettings
 from drsjax.store.folder import RunFolder
 
 # An image that two datasets share by chance, such as a blank one, shows no overlap.
@@ -94,9 +94,8 @@ def train(
     task = classes, [np.arange(count)], [none], [none], ["meta"]
     streams = [Stream(s.seed, *task, "task", classes, None, s.scaling) for s in problem.streams]
     epochs = -(-settings.meta_steps * settings.ways // count)
-    budget = dataclasses.replace(
-        problem.train, epochs=epochs, batch_size=settings.ways, crop=0, flip=False, min_steps=0
-    )
+    rate, precision = problem.train.learning_rate, problem.train.precision
+    budget = TrainSettings(epochs, settings.ways, rate, precision=precision)
 
     def build(values: Traced) -> Method:
         method = problems.build_method(name, problem.context, settings, values)

@@ -94,6 +94,7 @@ def summary(problem: Problem, description: Json) -> list[str]:
         f"Data      {description['name']}: {sizes} {kind}",
         f"Scenario  {data.scenario}-incremental, {tasks}, chance {chance:.1%}",
         f"Training  {problem.model.encoder}, epochs {train.epochs}{more}",
+        *([] if data.scenario == "task" else [f"Read-out  {problem.readout.kind}"]),
     ]
 
 

@@ -21,7 +21,7 @@ from drsjax.store.spec import RunSpec
 def _prepare(
     experiment: Experiment, root: Path, arrays: Arrays | None
 ) -> tuple[Problem, list[RunSpec]]:
-    experiment = experiment.up_to_revision(workdir.data_revision(root))
+    experiment = experiment.beside(workdir.specs(root))
     loader = Loader(arrays, experiment.run)
     problem = loader.problem(experiment, experiment.seeds)
     return problem, [loader.spec(problem, *method) for method in experiment.methods.items()]

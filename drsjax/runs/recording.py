@@ -46,7 +46,8 @@ def _begin(
 ) -> tuple[Snapshot | None, int]:
     """The folder's newest sound checkpoint or else `start()`, and the size of the log by then."""
     schedule = driver.schedule
-    blank = loop.blank(driver.method, len(schedule.streams), schedule.num_tasks)
+    reading = driver.reader.blank if driver.reader else None
+    blank = loop.blank(driver.method, len(schedule.streams), schedule.num_tasks, reading)
     like = {**blank._asdict(), "log_size": 0}
     stored, damage = checkpoints.restore_newest(folder.checkpoints, like)
     for error in damage:
@@ -56,7 +57,7 @@ def _begin(
         return beginning.snapshot, logs.write(folder.log, beginning.rows)
     print(f"Resuming {folder.path.name} {_place(schedule, stored['progress'])}.", flush=True)
     log_size = logs.append(folder.log, stored["log_size"], [])
-    return Snapshot(stored["state"], stored["progress"]), log_size
+    return Snapshot(stored["state"], stored["progress"], stored["reading"]), log_size
 
 
 def train(

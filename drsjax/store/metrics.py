@@ -4,6 +4,7 @@ Each is NaN if an entry that it needs is, and where it needs two tasks but there
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -20,6 +21,23 @@ def over_seen_tasks(accuracy: Accuracy) -> np.ndarray:
     """mean_{j <= i} R[i, j], for each task i."""
     seen = np.tri(accuracy.shape[-1], dtype=bool)
     return np.where(seen, accuracy, 0).sum(axis=-1) / seen.sum(axis=-1)
+
+
+def incremental(accuracy: Accuracy, sizes: np.ndarray) -> dict[str, np.ndarray]:
+    """A_T and mean_i A_i, where A_i is the accuracy over all examples of the tasks up to i.
+
+    `sizes` has each task's number of examples, by seed.
+    """
+    weights = np.tri(accuracy.shape[-1]) * sizes[..., None, :]
+    totals = weights.sum(axis=-1)
+    right = np.where(weights == 0, 0, weights * accuracy).sum(axis=-1)
+    by_stage = right / np.where(totals > 0, totals, np.nan)
+    return {"last_accuracy": by_stage[..., -1], "average_accuracy": by_stage.mean(axis=-1)}
+
+
+def with_nulls(values: np.ndarray) -> Any:
+    """As lists for JSON, with None for NaN."""
+    return np.where(np.isnan(values), None, values.astype(object)).tolist()  # type: ignore[call-overload]
 
 
 def _mean_before_last(values: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from drsjax.errors import UserError
+from drsjax.store import metrics
 
 FORMAT = 2
 
@@ -20,15 +21,18 @@ Arrays = dict[str, np.ndarray]
 
 # Format 1 gained settings from release to release. By section, what their absence implied:
 _PENALTY = {"examples": 0, "positions": 0, "distillation": 0.0, "decay_to": "zero"}
+_PENALTY |= {"mask_old_classes": True, "free_head": False}
 _IMPLIED: dict[str, Json] = {
     "data": {"scenario": "task", "tasks": "classes", "layout": "auto", "standardize": False}
     | dict.fromkeys(("train_size", "validation_size", "test_size", "people_per_task"), 0)
-    | {"output_multiple": 1, "revision": 1},
-    "train": {"min_steps": 0},
-    "drs_kfac": {**_PENALTY, "mask_old_classes": True, "end_at": "x"},
-    "kfac_summed": {**_PENALTY, "mask_old_classes": True},
+    | {"output_multiple": 1, "revision": 1, "class_order": "seed", "first_task_classes": 0},
+    "train": {"min_steps": 0, "distortion": 0.0, "rotations": False, "precision": "float32"},
+    "drs_kfac": _PENALTY | {"end_at": "x"},
+    "kfac_summed": _PENALTY,
 }
 _ANY_METHOD = {"mask_old_classes": False, "latent": True, "optimizer": "adam"}
+_HEAD_ALONE: Json = {"kind": "head", "shrinkage": "auto", "class_share": "auto"}
+_HEAD_ALONE |= {"random_features": 0, "drift_ridge": 0.3}
 _DATA: Json = {"num_test_copies": 0, "extends": None, "earlier_settings": [], "origin": None}
 
 
@@ -37,12 +41,18 @@ def _run_to_2(run: Json, names: Json) -> Json:
     config = run["config"]
     (method,) = config.keys() - {"seeds", "data", "model", "train"}
     config = config | {name: _IMPLIED[name] | config[name] for name in ("data", "train")}
+    config["readout"] = dict(_HEAD_ALONE)
     config[method] = _ANY_METHOD | _IMPLIED.get(method, {}) | config[method]
     are_given = config["data"]["tasks"] == "given" or "extends" in run["data"]
     data = run["data"] | {key: run["data"].get(key, value) for key, value in _DATA.items()}
     data["meta_sha256"], data["class_names"] = None, names.get("class_names")
     data["task_names"] = names["task_names"][0] if names and are_given else []
     return run | {"method": method, "config": config, "data": data}
+
+
+def _incremental(scores: Json, sizes: np.ndarray) -> Json:
+    values = metrics.incremental(np.array(scores["accuracy"], float), sizes)
+    return {key: metrics.with_nulls(by_seed) for key, by_seed in values.items()}
 
 
 def _json_to_2(kind: str, content: Json, path: Path) -> Json:
@@ -57,7 +67,11 @@ def _json_to_2(kind: str, content: Json, path: Path) -> Json:
             "task_sizes": [[None] * num_tasks] * num_seeds,
             "task_chance": [[None] * num_tasks] * num_seeds,
         }
-        return _run_to_2(unrecorded | content, unrecorded | content)
+        content = unrecorded | content | {"readout": "head", "by_readout": [{}] * num_seeds}
+        content |= dict.fromkeys(("calibration_error", "novelty_auroc"), [None] * num_seeds)
+        sizes = np.array([[s or [None] * 3 for s in seed] for seed in content["task_sizes"]], float)
+        content["validation"] |= _incremental(content["validation"], sizes[..., 1])
+        return _run_to_2(content | _incremental(content, sizes[..., 2]), content)
     if kind == "model":  # Where the scaling has no row of blanks, the means served as those.
         return content | {"scaling": [rows and [*rows, rows[0]][:3] for rows in content["scaling"]]}
     return content

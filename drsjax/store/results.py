@@ -1,7 +1,6 @@
 """What results.json and summary.json hold. docs/outputs.md describes each field."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -12,15 +11,13 @@ from drsjax.store.spec import RunSpec
 
 Results = Json
 
-_SCORES = "acc", "bwt", "forgetting", "accuracy"
+_METRICS = "acc", "bwt", "forgetting", "last_accuracy", "average_accuracy"
+_SCORES = *_METRICS, "accuracy"
 _BY_SEED = (
     *("seeds", *_SCORES, "gradient_evaluations"),
+    *("by_readout", "calibration_error", "novelty_auroc"),
     *("task_classes", "task_names", "task_sizes", "task_chance"),
 )
-
-
-def with_nulls(values: np.ndarray) -> Any:
-    return np.where(np.isnan(values), None, values.astype(object)).tolist()  # type: ignore[call-overload]
 
 
 def array(values: object) -> np.ndarray:
@@ -28,9 +25,23 @@ def array(values: object) -> np.ndarray:
     return np.array(values, dtype=float)
 
 
-def scores(accuracy: Float[np.ndarray, "seeds tasks tasks"]) -> Json:
-    values = metrics.acc(accuracy), metrics.bwt(accuracy), metrics.forgetting(accuracy), accuracy
-    return dict(zip(_SCORES, map(with_nulls, values), strict=True))
+def scores(accuracy: metrics.Accuracy, sizes: np.ndarray) -> Json:
+    """Those of one split, whose tasks have these `sizes`."""
+    values = {
+        "acc": metrics.acc(accuracy),
+        "bwt": metrics.bwt(accuracy),
+        "forgetting": metrics.forgetting(accuracy),
+        **metrics.incremental(accuracy, sizes),
+        "accuracy": accuracy,
+    }
+    return {key: metrics.with_nulls(np.asarray(value)) for key, value in values.items()}
+
+
+def of_readout(run: Results, kind: str, key: str = "last_accuracy") -> np.ndarray:
+    """By seed, one of a read-out's test scores. It is NaN where that was not scored."""
+    if kind == run["readout"]:
+        return array(run[key])
+    return array([scored[kind][key] if kind in scored else None for scored in run["by_readout"]])
 
 
 def pooled(parts: Sequence[tuple[Results, int]]) -> Results:
@@ -102,8 +113,8 @@ def summarise(runs: Mapping[str, Results]) -> dict[str, Json]:
     """By label, each run's metrics by seed."""
     return {
         label: {
-            **{key: run[key] for key in ("seeds", "acc", "bwt", "forgetting")},
-            "fwt": with_nulls(forward_transfer(run, runs.values())),
+            **{key: run[key] for key in ("seeds", *_METRICS)},
+            "fwt": metrics.with_nulls(forward_transfer(run, runs.values())),
             "validation_acc": run["validation"]["acc"],
             "failed": [failure["seed"] for failure in run["failed"]],
         }

@@ -8,11 +8,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from drsjax.errors import UserError
-from drsjax.settings import DataSettings, ModelSettings, TrainSettings, flatten, varying
+from drsjax.settings import (
+    DataSettings,
+    ModelSettings,
+    ReadoutSettings,
+    TrainSettings,
+    flatten,
+    varying,
+)
 from drsjax.store.migrations import Json
 
 # A finished run needs no meta-training data, and an old one may have stored no hash or names.
 _MAY_BE_UNKNOWN = "data.names", ".meta_sha256"
+_SHARED = "data", "model", "train", "readout"
 _PROTOCOL = "data.", "model.encoder", "train."
 _NOT_PROTOCOL = "data.names", "data.revision", "train.learning_rate"
 
@@ -41,10 +49,11 @@ class RunSpec:
     data: DataSettings
     model: ModelSettings
     train: TrainSettings
+    readout: ReadoutSettings
     dataset: Json
 
     def config(self) -> Json:
-        shared = {name: dict(vars(getattr(self, name))) for name in ("data", "model", "train")}
+        shared = {name: dict(vars(getattr(self, name))) for name in _SHARED}
         return {"seeds": list(self.seeds), **shared, self.method: self.settings}
 
     def to_json(self) -> Json:
@@ -57,7 +66,8 @@ class RunSpec:
         try:
             data, model = DataSettings(**config["data"]), ModelSettings(**config["model"])
             train, seeds = TrainSettings(**config["train"]), tuple(config["seeds"])
-            return cls(method, config[method], seeds, data, model, train, content["data"])
+            readout = ReadoutSettings(**config["readout"])
+            return cls(method, config[method], seeds, data, model, train, readout, content["data"])
         except (KeyError, TypeError) as error:
             raise UserError(f"the run's settings are damaged, or unknown here ({error})") from error
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from drsjax import _locks
 from drsjax.errors import UserError
-from drsjax.settings import DataSettings
 from drsjax.store import results
 from drsjax.store.files import read_json, write_json
 from drsjax.store.folder import RunFolder, matching
@@ -40,10 +39,9 @@ def record_sweep(root: Path, kind: str, errors: Mapping[str, str]) -> None:
     write_json(root / SWEEP_FILE, {"command": kind, "errors": errors})
 
 
-def data_revision(root: Path) -> int:
-    """The newest `data.revision` among the runs or cells in `root`, or today's if it has none."""
-    folders = *methods(root), *cells(root), *cells(root / TRIALS)
-    return max((folder.spec().data.revision for folder in folders), default=DataSettings.revision)
+def specs(root: Path) -> list[RunSpec]:
+    """Those of all the runs or cells in `root`."""
+    return [folder.spec() for folder in (*methods(root), *cells(root), *cells(root / TRIALS))]
 
 
 def check(root: Path, specs: Sequence[RunSpec]) -> None:

@@ -46,9 +46,9 @@ def plan(points: Sequence[Point], root: Path, loader: Loader) -> Plan:
     """Writes nothing. If no cell at all can be made, that is bad input."""
     one_each = {folder.path.parent: folder for folder in workdir.cells(root)}
     known = {path: folder.spec() for path, folder in one_each.items()}
-    revision, planned = workdir.data_revision(root), Plan([], {}, [])
+    earlier, planned = workdir.specs(root), Plan([], {}, [])
     for point in points:
-        experiment = point.experiment.up_to_revision(revision)
+        experiment = point.experiment.beside(earlier)
         for seed in experiment.seeds:
             try:
                 problem = loader.problem(experiment, [seed])

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from drsjax import _locks
-from drsjax.engine import problems
 from drsjax.errors import UserError
 from drsjax.runs import job
 from drsjax.runs.experiment import method_settings
@@ -51,16 +50,16 @@ def _program(spec: RunSpec) -> str:
     def static(section: Section) -> dict[str, object]:
         return {key: value for key, value in vars(section).items() if key not in section.traced()}
 
-    sections = spec.data, spec.model, spec.train, method_settings(spec)
+    sections = spec.data, spec.model, spec.train, spec.readout, method_settings(spec)
     return repr([spec.method, spec.dataset["sha256"], *map(static, sections)])
 
 
 def _capacity(spec: RunSpec, loader: Loader) -> int:
     if loader.run.cells_at_once:
         return loader.run.cells_at_once
-    method = loader.problem(spec, spec.seeds).method(spec.method, method_settings(spec))
+    problem = loader.problem(spec, spec.seeds)
     try:
-        size = problems.state_bytes(method)
+        size = problem.seed_bytes(spec.method, method_settings(spec))
     except Exception:  # The group will fail with this, and stop no other.
         return _MAX_CELLS
     return int(np.clip(_MAX_BYTES // max(size, 1), 1, _MAX_CELLS))

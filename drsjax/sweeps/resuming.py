@@ -29,7 +29,8 @@ def _methods(root: Path, changes: Json, arrays: Arrays | None, run: RunSettings)
             extension.resume(spec, root, changes.get("data.layout"), arrays, run)
     else:
         first = specs[0]
-        experiment = Experiment(methods, first.seeds, first.data, first.model, first.train, run)
+        shared = first.data, first.model, first.train
+        experiment = Experiment(methods, first.seeds, *shared, run, first.readout)
         plain.train(experiment, root, arrays)
     show = extension.show if is_extension else plain.show
     return Outcome(show(root, [folder.path.name for folder in folders]), {}, root)

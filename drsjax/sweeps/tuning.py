@@ -64,7 +64,7 @@ def pending(root: Path, changes: Values) -> Request:
 def _record(wanted: Request, sha256: str, root: Path) -> None:
     if wanted.sha256 not in (None, sha256):
         raise UserError("the data has changed since the tuning began")
-    sections = "methods", "seeds", "data", "model", "train", *wanted.trials
+    sections = "methods", "seeds", "data", "model", "train", "readout", *wanted.trials
     values = {key: v for key, v in wanted.values.items() if key.partition(".")[0] in sections}
     workdir.record_sweep(root, "tune", {})
     write_json(root / PENDING_FILE, wanted._replace(values=values, sha256=sha256)._asdict())

@@ -11,7 +11,7 @@ import numpy as np
 
 from drsjax import config
 from drsjax.errors import UserError
-from drsjax.settings import flatten
+from drsjax.settings import ReadoutSettings, flatten
 from drsjax.store import files, metrics, migrations, results
 from drsjax.store.migrations import Json
 from drsjax.store.spec import RunSpec
@@ -64,9 +64,8 @@ def portable(stored: Mapping[str, Any]) -> dict[str, Any]:
 def sections(arm: Arm, full: bool) -> dict[str, Any]:
     """The config that an arm's records have."""
     plan = config.to_experiment(arm.resolve(full))
-    spec = RunSpec(
-        arm.method, vars(plan.methods[arm.method]), (), plan.data, plan.model, plan.train, {}
-    )
+    shared = plan.data, plan.model, plan.train, ReadoutSettings("head")
+    spec = RunSpec(arm.method, vars(plan.methods[arm.method]), (), *shared, {})
     stored = portable(spec.config())
     stored["data"]["output_multiple"] = plan.data.head_multiple  # as a run stores it
     return stored

@@ -11,7 +11,7 @@ from experiments.paper.protocols import PROTOCOLS, Arm
 from experiments.paper.published import COLUMNS
 from experiments.paper.records import Store
 
-METHODS = BUILT_IN_METHODS
+METHODS = [name for name in BUILT_IN_METHODS if name != "frozen"]  # That one is for read-outs.
 # The reading of the paper that validates best. It departs from the text of Algorithm 1.
 TUNED = Arm(COLUMNS[0], "drs_paper").changed(
     warm_start=True,

@@ -200,3 +200,29 @@ def test_tasks_that_cannot_be_made_say_why(changes, settings, cause):
 def test_leafs_pseudo_users_are_not_taken_for_writers():
     with pytest.raises(UserError, match="pseudo-users, not writers"):
         deal(of_people(kind="shard"), tasks="people")
+
+
+def dealt_classes(num_classes=100, **settings):
+    dataset = data.from_arrays(**toy.arrays((3,) * num_classes))
+    return [task.tolist() for task in data.deal(dataset, DataSettings(**settings), 5).classes]
+
+
+def test_a_given_class_order_and_a_larger_first_task():
+    tasks = dealt_classes(num_tasks=6, class_order="pycil", first_task_classes=50)
+    assert tasks[0][:10] == [68, 56, 78, 8, 23, 84, 90, 65, 74, 76]  # as PyCIL logs it
+    assert list(map(len, tasks)) == [50, 10, 10, 10, 10, 10]
+    assert dealt_classes(4, num_tasks=2, class_order="3, 0,1,2") == [[3, 0], [1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"class_order": "0,1,2"}, "but it lacks '3'"),
+        ({"class_order": "0,1,2,3,3"}, "has '3' too often"),
+        ({"first_task_classes": 4}, "can't be 2"),
+        ({"class_order": "sorted", "tasks": "shards"}, "need data.tasks=classes"),
+    ],
+)
+def test_an_order_that_does_not_fit_is_refused(settings, cause):
+    with pytest.raises(UserError, match=cause):
+        dealt_classes(4, num_tasks=2, **settings)

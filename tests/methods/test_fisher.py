@@ -120,3 +120,12 @@ def test_a_task_too_short_to_converge_still_obeys_a_stiff_penalty():
         first, second = (state.params["decoder"]["Dense_0"]["kernel"] for state in history)
         moves.append(np.abs(second - first).max())
     assert moves[0] < 1e-3 < 1e-2 < moves[1]
+
+
+def test_a_free_head_keeps_the_earlier_outputs_as_they_were():
+    options = {"free_head": True, "distillation": 1.0, "dealing": {"scenario": "class"}}
+    first, second = toy.run(toy.driver("drs_kfac", **options), 2)[0]
+    before, after = (state.params["decoder"]["output"]["kernel"][0] for state in (first, second))
+    np.testing.assert_array_equal(after[:, :2], before[:, :2])
+    assert after[:, 2:4].any() and not after[:, 4:].any()
+    assert "decoder.output" not in second.memory.merged.layers

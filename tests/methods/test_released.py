@@ -25,6 +25,7 @@ LAYOUTS = {
     "kfac_summed": "f0b938e6",
     "drs_diagonal": "f3a850fc",
     "drs_l1": "f3a850fc",
+    "frozen": "ea4fc55f",
     "l2": "197d51d1",
     "ewc": "e245dd81",
     "si": "0f0f87f1",
@@ -65,6 +66,6 @@ def test_each_baselines_default_is_its_best_trial(benchmark):
     tried = json.loads((ROOT / f"results/baselines/{benchmark}_tuning.json").read_text())["trials"]
     _, values = config.resolve(benchmark, {})
     assert len({len(trials) for trials in tried.values()}) == 1
-    for name in toy.BASELINES:
+    for name in set(toy.BASELINES) - {"frozen"}:  # It has only the rate of one task.
         best = max(tried[name], key=lambda trial: trial["validation_acc"])["settings"]
         assert {key: values[f"{name}.{key}"] for key in best} == best, name

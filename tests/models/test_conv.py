@@ -6,7 +6,7 @@ import pytest
 from scipy import signal
 
 from drsjax.errors import UserError
-from drsjax.models import conv, layers
+from drsjax.models import conv, layers, products
 from drsjax.models.conv import winograd
 
 
@@ -95,6 +95,16 @@ def test_a_rerouted_flax_convolution_is_the_same(options, rerouted, rng, monkeyp
     x = rng.normal(size=(2, 8, 7, 2)).astype("f4")
     params = nn.Conv(3, **options).init(jax.random.key(0), x)
     stock = jax.value_and_grad(lambda p, x: (nn.Conv(3, **options).apply(p, x) ** 2).sum(), (0, 1))
-    ours = nn.intercept_methods(layers.reroute_convs)(stock)
+    ours = nn.intercept_methods(layers.reroute)(stock)
     assert ("conv_general_dilated" not in str(jax.make_jaxpr(ours)(params, x))) == rerouted
     chex.assert_trees_all_close(jax.jit(ours)(params, x), stock(params, x), rtol=1e-4, atol=1e-4)
+
+
+def test_bfloat16_products_round_their_inputs_and_nothing_else(rng):
+    a, b, weights = (rng.normal(size=shape).astype("f4") for shape in ((5, 300), (300, 4), (5, 4)))
+    with jax.default_matmul_precision("bfloat16"):
+        product, pull_back = jax.vjp(products.matmul, a, b)
+    a, b, rounded = (x.astype(jax.numpy.bfloat16).astype(float) for x in (a, b, weights))
+    np.testing.assert_allclose(product, a @ b, atol=1e-4)
+    for ours, expected in zip(pull_back(weights), (rounded @ b.T, a.T @ rounded), strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-4)

@@ -15,8 +15,8 @@ from drsjax.models.layers import GroupNorm, quadrant_maxima
 from drsjax.settings import ModelSettings, TrainSettings
 
 KEY = jax.random.key(0)
-# These two differ from others only in their widths.
-DISTINCT = [name for name in ENCODERS if name not in ("pooled_narrow", "pyramid_wide")]
+# Between them, these have every kind of layer but group normalisation, which has its own test.
+QUICK = "pyramid_narrow", "paper_resnet", "small_cnn"
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,11 @@ def test_parameter_counts(encoder, count):
 @pytest.mark.parametrize(
     ("encoder", "method"),
     # drs_paper treats all encoders alike, so it takes only the paper's.
-    [(e, "drs_kfac") for e in DISTINCT] + [(e, "drs_paper") for e in ("mlp", "paper_resnet")],
+    [
+        pytest.param(e, "drs_kfac", marks=() if e in QUICK else pytest.mark.exhaustive)
+        for e in ENCODERS
+    ]
+    + [("paper_resnet", "drs_paper")],
 )
 @pytest.mark.slow
 def test_every_encoder_takes_drs_steps(encoder, method):

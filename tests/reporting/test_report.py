@@ -2,7 +2,6 @@
 
 import csv
 import html
-import json
 import re
 
 import numpy as np
@@ -15,8 +14,8 @@ from scipy import stats
 from drsjax import api
 from drsjax.methods.drs import drs_paper
 from drsjax.reporting import comparisons, drawing, figures, gallery, tables
-from drsjax.settings import DataSettings, ModelSettings, TrainSettings
-from drsjax.store import files, logs, metrics, variants
+from drsjax.settings import DataSettings, ModelSettings, ReadoutSettings, TrainSettings
+from drsjax.store import files, logs, metrics, results, variants
 from drsjax.store.spec import RunSpec
 
 ODD = "=a_b <i>5% $\\x$ & [c]|*d*"
@@ -27,14 +26,12 @@ def write_run(folder, method, seeds, *, level=0.7, sha256="a" * 64, failed=(), *
     noise = [np.random.RandomState([seed, int(100 * level)]).rand(4, 4) for seed in seeds]
     accuracy = np.where(np.tri(4), level + 0.2 * np.array(noise), np.nan)
     accuracy[np.isin(seeds, failed), 1:] = np.nan
-    shared = DataSettings(), ModelSettings(), TrainSettings()
+    shared = DataSettings(), ModelSettings(), TrainSettings(), ReadoutSettings("head")
     config = RunSpec(method, dict(vars(drs_paper.Settings())), seeds, *shared, {}).config()
     for key, value in changes.items():
         section, name = key.split("__") if "__" in key else (method, key)
         config[section][name] = value
-    scores = {key: getattr(metrics, key)(accuracy) for key in ("acc", "bwt", "forgetting")}
-    scores = {k: v.tolist() for k, v in (scores | {"accuracy": accuracy}).items()}
-    scores = json.loads(json.dumps(scores).replace("NaN", "null"))
+    scores = results.scores(accuracy, np.ones((len(seeds), 4)))
     data = {"name": "x", "num_classes": 8, "num_train": 9, "num_test": 9, "num_test_copies": 0}
     data |= dict.fromkeys(("official_size", "extends", "meta_sha256", "class_names"))
     data |= {"task_names": [], "earlier_settings": []}
@@ -43,6 +40,9 @@ def write_run(folder, method, seeds, *, level=0.7, sha256="a" * 64, failed=(), *
         "failed": [{"seed": seed, "task": 2} for seed in failed],
         "gradient_evaluations": [40] * len(seeds),
         "bytes_kept": 1234,
+        "readout": "head",
+        "by_readout": [{}] * len(seeds),
+        **dict.fromkeys(("calibration_error", "novelty_auroc"), [None] * len(seeds)),
         "scenario": "task-incremental",
         **dict.fromkeys(("task_classes", "task_sizes", "task_chance"), [[None] * 4] * len(seeds)),
         "config": config,

@@ -44,7 +44,7 @@ def test_from_folders_with_the_old_files_gone(tmp_path, interrupt_save, capsys):
     before = toy.snapshot(tmp_path / "old")
 
     command = ["extend", str(tmp_path / "old"), str(tmp_path / "c"), f"--workdir={tmp_path}/new"]
-    interrupt_save(3)
+    interrupt_save(5)
     assert cli.main([*command, "--config.run.checkpoint_seconds=0"]) == 130
     assert cli.main(command) == cli.main(command) == 0
     assert "Resuming drs_kfac in task 3 of 3" in capsys.readouterr().out
@@ -69,9 +69,9 @@ def test_from_folders_with_the_old_files_gone(tmp_path, interrupt_save, capsys):
 @pytest.mark.parametrize(
     ("method", "scenario", "sizes", "multiple"),
     [
-        ("single", "task", (2, 2, 3), 1),
+        pytest.param("single", "task", (2, 2, 3), 1, marks=pytest.mark.exhaustive),
         ("drs_kfac", "class", (2, 2, 3), 4),
-        ("drs_paper", "class", (2, 2, 3), 64),
+        pytest.param("drs_paper", "class", (2, 2, 3), 64, marks=pytest.mark.exhaustive),
         ("replay", "class", (2, 2, 3), 8),
     ],
 )
@@ -171,13 +171,20 @@ def test_an_added_task_takes_training_settings(shop, tmp_path):
     assert results["data"]["earlier_settings"] == [{"num_tasks": 1, "settings": earlier}]
 
 
-def test_what_would_be_learned_wrongly_or_not_at_all(shop, tmp_path):
+@pytest.mark.usefixtures("counter")
+def test_a_head_alone_refuses_a_single_class(tmp_path):
+    settings = toy.settings(seeds=0, data__scenario="class", readout__kind="head")
+    api.run("custom:counter", settings, arrays=toy.arrays(), workdir=tmp_path / "old")
     lone = named((10,), "milk")
     write_task(tmp_path / "lone", lone)
+    for new in (lone, tmp_path / "lone", tmp_path / "lone" / "cmilk"):
+        with pytest.raises(UserError, match="a single class"):
+            api.extend(tmp_path / "old", new, workdir=tmp_path / "no")
+    assert not (tmp_path / "no").exists()
+
+
+def test_what_would_be_learned_wrongly(shop, tmp_path):
     for new, settings, cause in (
-        (lone, {}, "has a single class"),
-        (tmp_path / "lone", {}, "has a single class"),
-        (tmp_path / "lone" / "cmilk", {}, "a single class"),
         (named((10, 10), 1, 2), {}, "the label 1 has no name"),
         (named((10, 10), "milk", "soda"), {"ewc.stability": 1}, "not among drs_kfac"),
     ):

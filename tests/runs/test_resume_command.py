@@ -66,7 +66,7 @@ def test_it_finishes_an_added_task(tmp_path, interrupt_save):
     np.savez(tmp_path / "new.npz", x=new["x_train"], y=new["y_train"] + 6)
     arguments, settings = (tmp_path / "old", tmp_path / "new.npz"), {"train.epochs": 12}
     api.extend(*arguments, workdir=tmp_path / "whole", settings=settings)
-    interrupt_save(3)
+    interrupt_save(6)
     with pytest.raises(KeyboardInterrupt):
         often = settings | {"run.checkpoint_seconds": 0}
         api.extend(*arguments, workdir=tmp_path / "cut", settings=often)

@@ -29,7 +29,7 @@ def test_test_labels_cannot_change_the_choice(scenario, tmp_path):
     changes = {"data__scenario": scenario, "seeds": 0}
     if scenario == "class":
         arrays |= {f"task_{split}": arrays[f"y_{split}"] // 2 for split in ("train", "test")}
-        changes["data__tasks"] = "given"
+        changes |= {"data__tasks": "given", "readout__kind": "head"}
     shuffled = arrays | {"y_test": np.roll(arrays["y_test"], 5)}
     true, false = (tune(tmp_path / n, a, **changes) for n, a in (("a", arrays), ("b", shuffled)))
     chosen, again = (record(found.workdir) | {"folder": ""} for found in (true, false))

@@ -18,7 +18,7 @@ from jaxtyping import Bool, Float, PRNGKeyArray, Scalar, ScalarLike
 from drsjax import curvature, divergence, kronecker
 from drsjax._trees import PyTree
 from drsjax.batch import Batch
-from drsjax.curvature import Memory
+from drsjax.curvature import Fisher, Memory
 from drsjax.methods import base, learner
 from drsjax.methods.base import Context, Loss, Optimizer, SumOverTask, Task, Updated
 from drsjax.methods.contract import Trial, flat
@@ -56,6 +56,9 @@ class FisherSettings(base.MethodSettings):
     )
     decay_to: str = setting(
         "zero", "Where Muon's weight decay leads after the first task.", one_of("zero", "anchor")
+    )
+    free_head: bool = setting(
+        False, "Leave a shared head out of g, and train only the outputs that compete in a task."
     )
     rank: int = setting(64, "Eigenvectors kept per factor; 0 keeps all.", NON_NEGATIVE)
     examples: int = setting(1024, "Examples of a task in its Fisher; 0 takes all.", NON_NEGATIVE)
@@ -103,16 +106,23 @@ def latent_score(weights: Float[Array, " latent"], output: Output, key: PRNGKeyA
     return jnp.vdot(jnp.sqrt(weights), noise[0] * scaled_mean + noise[1] * 2**0.5 * log_std)
 
 
+def _factorised(settings: FisherSettings, total: Fisher, damping: PyTree) -> Fisher:
+    held = [name for name in total.layers if not (settings.free_head and name == SHARED_HEAD)]
+    by_layer = jax.tree.broadcast(damping, dict.fromkeys(total.layers, 0))
+    total = total._replace(layers={name: total.layers[name] for name in held})
+    return curvature.merge(total, settings.rank or None, {name: by_layer[name] for name in held})
+
+
 def empty(model: Model, settings: FisherSettings, params: Params) -> Memory:
     """The memory before any task: g = 0."""
     anchor = learner.shared(params)
 
-    def shapes() -> tuple[curvature.Fisher, curvature.Fisher]:
+    def shapes() -> tuple[Fisher, Fisher]:
         images, key = jnp.zeros((1, *model.image_shape)), jax.random.key(0)
         total = curvature.batch_sums(
             model.probe, lambda output, _: output.hidden.sum(), anchor, images, jnp.ones(1), key
         )
-        return total, curvature.merge(total, settings.rank or None)
+        return total, _factorised(settings, total, 0.0)
 
     return Memory(anchor, *optax.tree.zeros_like(jax.eval_shape(shapes)))
 
@@ -126,7 +136,7 @@ def remember(
         _, log_std = latent.task_aggregate("product", model, state.params, task, sum_over_task)
         latent_weights = divergence.variance_weights(log_std)
 
-    def sums(batch: Batch) -> curvature.Fisher:
+    def sums(batch: Batch) -> Fisher:
         def score(output: Output, key: PRNGKeyArray) -> Scalar:
             if settings.fisher == "latent":
                 return latent_score(latent_weights, output, key)
@@ -167,12 +177,21 @@ def task_loss(model: Model, settings: FisherSettings, state: State) -> Loss:
     return loss
 
 
+def _competing_outputs(update: Params, batch: Batch, **_: object) -> Params:
+    """Keeps a shared head's other outputs as they are."""
+    competing, decoder = batch.class_mask[0], update["decoder"]
+    output = jax.tree.map(lambda u: u * jnp.broadcast_to(competing, u.shape), decoder["output"])
+    return update | {"decoder": decoder | {"output": output}}
+
+
 def optimizer(context: Context, settings: FisherSettings) -> Optimizer:
     """The chosen optimiser, with its decay as `decay_to` says.
 
     Decay to zero wears the earlier tasks' weights away wherever g is soft.
     """
     chosen = updates.chosen(context, settings)
+    if settings.free_head and context.model.shared_head:
+        chosen = updates.then(chosen, _competing_outputs)
     if settings.decay_to == "zero":
         return chosen
 
@@ -193,7 +212,7 @@ def merged(settings: FisherSettings, memory: Memory) -> Memory:
     if SHARED_HEAD in damping:
         used = _outputs_in_use(memory)
         damping[SHARED_HEAD] = settings.damping * len(used) / jnp.maximum(used.sum(), 1)
-    return memory._replace(merged=curvature.merge(memory.total, settings.rank or None, damping))
+    return memory._replace(merged=_factorised(settings, memory.total, damping))
 
 
 def densify(memory: Memory) -> Memory:
@@ -219,6 +238,7 @@ def quadratic(memory: Memory, params: Params) -> Scalar:
     layers, diagonal = memory.merged.layers, memory.merged.others
     change = optax.tree.sub(learner.shared(params), memory.anchor)
     matrices, others = curvature.split(change, layers)
+    others = {name: others[name] for name in diagonal}
     pushed = {name: _pushed(a, matrices[name], g) for name, (a, g) in layers.items()}
     gradient = jax.lax.stop_gradient((pushed, optax.tree.mul(diagonal, others)))
     twice = optax.tree.vdot((matrices, others), gradient)

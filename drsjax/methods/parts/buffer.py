@@ -80,7 +80,8 @@ def draw(
     if context.model.shared_head:  # In a shared head, the newest classes compete too.
         class_mask |= beside.class_mask[:1]
     weights = jnp.full(size, eligible.any(), jnp.float32)
-    return Batch(images, drawn.labels, drawn.tasks, class_mask, weights, beside.progress, key)
+    plain = Batch(images, drawn.labels, drawn.tasks, class_mask, weights, beside.progress, key)
+    return batches.varied(plain, train)
 
 
 def replaying(

@@ -18,6 +18,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from drsjax.models.conv import windows, winograd
+from drsjax.models.products import matmul
 
 _MIN_WINOGRAD_CHANNELS = 32  # The fewer the channels, the larger its transforms' share of the work.
 _MAX_SLICED_ENTRIES = 2**25  # The backward pass keeps a layer's patches: up to 128 MiB a seed.
@@ -38,7 +39,7 @@ def sliced_conv(x: Array, kernel: Array, stride: int, padding: int) -> Array:
         lax.slice(x, (0, i, j, 0), (len(x), i + height, j + width, x.shape[3]), strides)
         for i, j in itertools.product(range(len(kernel)), repeat=2)
     ]
-    return jnp.concatenate(slices, axis=-1) @ kernel.reshape(-1, kernel.shape[-1])
+    return matmul(jnp.concatenate(slices, axis=-1), kernel.reshape(-1, kernel.shape[-1]))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
@@ -50,7 +51,7 @@ def patch_conv(x: Array, kernel: Array, stride: int, padding: int) -> Array:
 def _forward(x: Array, kernel: Array, stride: int, padding: int) -> tuple[Array, tuple[Array, ...]]:
     patches = windows.patches(x, len(kernel), stride, padding)
     rows = patches.reshape(-1, patches.shape[-1])
-    output = rows @ kernel.reshape(-1, kernel.shape[-1])
+    output = matmul(rows, kernel.reshape(-1, kernel.shape[-1]))
     return output.reshape(*patches.shape[:-1], -1), (x, rows, kernel)
 
 
@@ -58,8 +59,8 @@ def _backward(stride: int, padding: int, saved: tuple, gradient: Array) -> tuple
     x, rows, kernel = saved
     gradient = gradient.reshape(-1, gradient.shape[-1])
     # The transposed product is the faster one, and XLA would transpose it back.
-    transposed = windows.unfused(lambda a, b: a.T @ b, gradient, rows)
-    rows = gradient @ kernel.reshape(-1, kernel.shape[-1]).T
+    transposed = windows.unfused(lambda a, b: matmul(a.T, b), gradient, rows)
+    rows = matmul(gradient, kernel.reshape(-1, kernel.shape[-1]).T)
     x = windows.add_patches(rows, x.shape, len(kernel), stride, padding)
     return x, transposed.T.reshape(kernel.shape)
 

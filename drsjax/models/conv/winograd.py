@@ -3,7 +3,7 @@
 Each 6x6 tile d of the input gives a 4x4 tile of the output, Aᵀ [(G w Gᵀ) * (Bᵀ d B)] A. Over all
 tiles and channels the product in the brackets is 36 matrix products. The matrices evaluate and
 interpolate polynomials at six points, so the result is exact but for rounding: about 1e-5 of the
-largest output in float32.
+largest output in float32. The transforms magnify rounding too much for any coarser products.
 """
 
 import functools
@@ -53,6 +53,7 @@ def conv(x: Array, kernel: Array, padding: int) -> Array:
     return _forward(x, kernel, padding)[0]
 
 
+@jax.default_matmul_precision("highest")
 def _forward(x: Array, kernel: Array, padding: int) -> tuple[Array, tuple[Array, ...]]:
     inputs, outputs, shape = _grids(x.shape, padding)
     pixels = windows.take(windows.pad(x, padding, *inputs.shape[1:]), _tiles(inputs, TILE + 2))
@@ -63,6 +64,7 @@ def _forward(x: Array, kernel: Array, padding: int) -> tuple[Array, tuple[Array,
     return y, (x, tiles, weights)
 
 
+@jax.default_matmul_precision("highest")
 def _backward(padding: int, saved: tuple[Array, ...], gradient: Array) -> tuple[Array, Array]:
     x, tiles, weights = saved
     inputs, outputs, shape = _grids(x.shape, padding)

@@ -1,0 +1,18 @@
+"""Split MNIST by class, with no task id: the pairs 0/1 to 8/9, in that order.
+
+python experiments/main.py --config=configs/mnist_class.py
+"""
+
+from drsjax.configs import mnist
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    config = mnist.get_config()
+    config.methods = ("drs_kfac",)
+    config.data.update(scenario="class", class_order="sorted")
+    config.model.encoder = "pyramid_narrow"
+    config.train.epochs = 1
+    for name in ("drs_kfac", "kfac_summed", "finetune", "joint"):
+        config[name].latent = False
+    return config
