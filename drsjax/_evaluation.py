@@ -82,7 +82,7 @@ def evaluate(model: Classifier, source: Path | Arrays, task: str | int | None, l
         right = _answer_for(model, position)
         is_right[chosen] = answers[chosen] == [right.get(name) for name in truth[chosen]]
 
-    is_far = np.where(np.isnan(novelty), np.nan, novelty > getattr(model.readout, "limit", 0))
+    is_far = np.where(np.isnan(novelty), np.nan, novelty > 1)
     figures = {
         "accuracy": is_right.mean(),
         "known_accuracy": is_right[is_known].mean(),

@@ -171,8 +171,7 @@ class Classifier:
             raise UserError('only a read-out can answer "none of these", and this run has a head')
         position = self.position(task)
         names, (probabilities, novelty) = list(self.columns(position)), self.scores(x, position)
-        limit = self.readout.limit if reject and self.readout else np.inf
-        best = zip(probabilities.argmax(axis=1), novelty > limit, strict=True)
+        best = zip(probabilities.argmax(axis=1), reject & (novelty > 1), strict=True)
         return Prediction([None if far else names[i] for i, far in best], probabilities, names)
 
     def predict(

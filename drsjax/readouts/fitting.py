@@ -31,8 +31,9 @@ _SCORERS: dict[str, Callable[..., Scorer]] = {
 }
 
 _LEAST_PROBABILITY = 1e-4  # so that no wrong label decides the temperature
-_FAMILIAR = 0.95  # the share of the known classes' examples that lie within the limit of novelty
-_EARLIER_WEIGHT = 100  # In that limit, all earlier held-out examples count as at most this many.
+_QUANTILES = 0.5, 0.95  # of the known classes' examples; they have a novelty of 0 and of 1
+_EARLIER_WEIGHT = 100  # In those, all earlier held-out examples count as at most this many.
+_DISTANCE_SLACK = 2.0
 
 
 class Trials(NamedTuple):
@@ -40,12 +41,12 @@ class Trials(NamedTuple):
 
     Attributes:
         losses: Their negative log-likelihood, at each temperature.
-        limits: The novelty that few of them passed.
+        quantiles: Those of each of their two `Fitted.doubts`.
         num_examples: How many they were.
     """
 
     losses: Float[np.ndarray, "candidates temperatures"]
-    limits: Float[np.ndarray, " candidates"]
+    quantiles: Float[np.ndarray, "candidates quantiles doubts"]
     num_examples: Float[np.ndarray, ""]
 
 
@@ -74,7 +75,8 @@ def empty(settings: ReadoutSettings, num_components: int, num_views: int, width:
     trials = {}
     for kind in list(_SCORERS)[: 1 + len(spaces)]:
         count = len(_candidates(settings, kind))
-        trials[kind] = Trials(np.zeros((count, len(_TEMPERATURES))), np.zeros(count), np.zeros(()))
+        losses, quantiles = np.zeros((count, len(_TEMPERATURES))), np.zeros((count, 2, 2))
+        trials[kind] = Trials(losses, quantiles, np.zeros(()))
     return Readouts(spaces, trials)
 
 
@@ -118,7 +120,7 @@ class Fitted:
         # Outputs are equally likely, and share that out among their components by their counts.
         totals = np.bincount(self.outputs, counts[self._known])
         self.log_priors = np.log(counts[self._known] / totals[self.outputs])
-        self.temperature, self.limit = 1.0, np.inf
+        self.temperature, self.quantiles = 1.0, np.zeros((2, 2))
 
     def scores(self, views: Views) -> Float[np.ndarray, "examples components"]:
         """For the components that have examples: the mean of each view's score for that view."""
@@ -127,10 +129,25 @@ class Fitted:
         paired = scores.reshape(count, num_views, -1, num_views).diagonal(axis1=1, axis2=3)
         return paired.mean(axis=-1)[:, self._known]
 
-    def novelty(self, views: Views, scores: np.ndarray) -> Float[np.ndarray, " examples"]:
-        """How far each example lies from the nearest component. Past `limit` it is of none."""
+    def doubts(self, views: Views, scores: np.ndarray) -> Float[np.ndarray, "examples 2"]:
+        """Minus the nearest component's lead over the mean one, and the distance to it."""
         common = self._scorer.common(_rows(self._state, self._space, views))
-        return -scores.max(axis=1) - common.reshape(len(views), -1).mean(axis=1)
+        nearest = scores.max(axis=1)
+        distance = -nearest - common.reshape(len(views), -1).mean(axis=1)
+        return np.stack([scores.mean(axis=1) - nearest, distance], axis=1)
+
+    def novelty(self, views: Views, scores: np.ndarray) -> Float[np.ndarray, " examples"]:
+        """The larger doubt, on the held-out examples' scale. Above 1 an example is of no class.
+
+        The lead finds new classes of like images, and bears a drift of the features. The distance
+        does neither, so it counts only far out, unless there is one component and so no lead.
+        """
+        median, high = self.quantiles
+        spread = np.where(high > median, high - median, np.inf)
+        no_lead, distance = ((self.doubts(views, scores) - median[None]) / spread[None]).T
+        if len(self.outputs) == 1:
+            return distance
+        return np.maximum(no_lead, distance - _DISTANCE_SLACK)
 
     def logits(self, scores: np.ndarray) -> Float[np.ndarray, "examples outputs"]:
         """They are -inf for an output that has no examples."""
@@ -153,7 +170,7 @@ def tried(
     """With what examples that are not in its statistics say of every candidate."""
     trials = {}
     for kind, old in state.trials.items():
-        losses, limits = np.full_like(old.losses, np.inf), np.zeros_like(old.limits)
+        losses, quantiles = np.full_like(old.losses, np.inf), np.zeros_like(old.quantiles)
         for place, setting in enumerate(_candidates(settings, kind)):
             is_by_class = setting[1:] > (0,) and str(settings.class_share) == AUTO
             if is_by_class and state.statistics["plain"].by_class is None:
@@ -161,10 +178,10 @@ def tried(
             fitted = Fitted(state, kind, setting, outputs)
             scores = fitted.scores(held_out)
             losses[place] = fitted.losses(scores, outputs[components])
-            limits[place] = np.quantile(fitted.novelty(held_out, scores), _FAMILIAR)
+            quantiles[place] = np.quantile(fitted.doubts(held_out, scores), _QUANTILES, axis=0)
         share = len(held_out) / (len(held_out) + min(float(old.num_examples), _EARLIER_WEIGHT))
-        limits = old.limits + share * (limits - old.limits)
-        trials[kind] = Trials(old.losses + losses, limits, old.num_examples + len(held_out))
+        quantiles = old.quantiles + share * (quantiles - old.quantiles)
+        trials[kind] = Trials(old.losses + losses, quantiles, old.num_examples + len(held_out))
     return state._replace(trials=trials)
 
 
@@ -175,5 +192,5 @@ def best(state: Readouts, settings: ReadoutSettings, kind: str, outputs: Ids) ->
     place, column = np.unravel_index((trials.losses + prior).argmin(), prior.shape)
     fitted = Fitted(state, kind, _candidates(settings, kind)[place], outputs)
     fitted.temperature = float(_TEMPERATURES[column])
-    fitted.limit = trials.limits[place] if trials.num_examples else np.inf
+    fitted.quantiles = trials.quantiles[place]
     return fitted

@@ -101,7 +101,7 @@ def test_held_out_examples_calibrate_and_set_the_limit_of_novelty(rng):
         scores = readout.scores(new[:, None])
         shares = special.softmax(readout.logits(scores), axis=1)
         error = measures.calibration_error(shares.max(axis=1), shares.argmax(axis=1) == truth)
-        return error, np.mean(readout.novelty(new[:, None], scores) > readout.limit)
+        return error, np.mean(readout.novelty(new[:, None], scores) > 1)
 
     (before, _), (after, rejected) = (
         measured(each)
@@ -109,6 +109,30 @@ def test_held_out_examples_calibrate_and_set_the_limit_of_novelty(rng):
     )
     assert after < 0.05 < 0.15 < before
     assert rejected == pytest.approx(0.05, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("num_classes", "place"),
+    [(4, [1.5] * 4), (4, [60, 0, 0, 0]), (1, [0, 12, 0, 0])],
+    ids=["among the classes", "far beyond one", "beside the only one"],
+)
+def test_an_unknown_class_is_rejected(num_classes, place, rng):
+    """The first is hardly farther from a class than that class's own examples are."""
+    settings, outputs = ReadoutSettings("gaussian"), np.arange(num_classes)
+    labels, means = outputs.repeat(300), 6 * np.eye(4, 100)
+
+    def around(centres):
+        return (centres + rng.normal(size=centres.shape)).astype(np.float32)[:, None]
+
+    state = fitting.empty(settings, num_classes, 1, 100)
+    state = fitting.added(state, around(means[labels]), labels)
+    state = fitting.tried(state, settings, outputs, around(means[labels]), labels)
+    readout = fitting.best(state, settings, "gaussian", outputs)
+    known, unknown = (
+        np.mean(readout.novelty(views, readout.scores(views)) > 1)
+        for views in (around(means[labels]), around(np.tile(place @ means / 6, (200, 1))))
+    )
+    assert known < 0.1 < 0.9 < unknown
 
 
 def test_the_measures(rng):
