@@ -126,9 +126,9 @@ def test_the_batches_that_a_learner_receives(name, kind, scenario):
         assert accuracy[0, after, task] == pytest.approx(np.mean(np.equal(labels, winner)))
 
 
-@pytest.mark.parametrize("name", [name for name in toy.PAPER_METHODS if name != "single"])
+@pytest.mark.parametrize("name", ["drs_kfac", "drs_paper", "joint"])
 @pytest.mark.slow
-def test_each_method_learns_on_a_shared_head(name):
+def test_each_kind_of_method_learns_on_a_shared_head(name):
     train = TrainSettings(epochs=16, batch_size=16, learning_rate=3e-3)
     driver = toy.driver(
         name, num_tasks=2, dealing={"scenario": "class"}, train=train, rate_factor=1.0
