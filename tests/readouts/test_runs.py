@@ -113,9 +113,9 @@ def test_unknown_classes_are_named_and_can_be_rejected(tmp_path, capsys):
     assert cli.main(["predict", *command, "--reject"]) == 0
     rejected = 10 * scores["unknown_rejected"] + 20 * scores["known_rejected"]
     assert capsys.readouterr().out.count("none of these") == round(rejected)
-    assert "knows none of these" in toy.refusal(
-        capsys, ["evaluate", command[0], f"{command[1]}/HEN"]
-    )
+    for name in ("ANT", "=BEE"):
+        shutil.rmtree(tmp_path / "new" / name)
+    assert "knows none of these" in toy.refusal(capsys, ["evaluate", *command])
 
 
 @pytest.mark.parametrize(("label", "count"), [(6, 5), (2, 30)], ids=["a new class", "a known one"])
